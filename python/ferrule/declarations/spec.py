@@ -1,0 +1,119 @@
+"""What the files say, in one shape for every format. Values are as declared: no variable is expanded."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+Policy = Literal["auto", "prompt", "deny"]
+Risk = Literal["low", "medium", "high", "critical"]
+Transport = Literal["stdio", "streamable_http", "sse"]
+
+
+@dataclass(frozen=True, slots=True)
+class ToolFilter:
+    """Selects tools by the server's own names. An empty `keep` means all, and `drop` wins."""
+
+    keep: tuple[str, ...] = ()
+    drop: tuple[str, ...] = ()
+    wildcards: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class OAuthSpec:
+    """How to identify to a server's authorisation server. With nothing set, the client registers itself."""
+
+    grant: Literal["authorization_code", "client_credentials"] = "authorization_code"
+    client_id: str | None = None
+    client_secret: str | None = field(default=None, repr=False)
+    private_key: str | None = field(default=None, repr=False)
+    signing_algorithm: str = "RS256"
+    client_metadata_url: str | None = None
+    scopes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ServerSpec:
+    """One declared server. Two specs are equal when they would run and be governed alike."""
+
+    id: str
+    path: Path | None = None
+    line: int | None = field(default=None, compare=False)
+    enabled: bool = True
+    transport: Transport = "stdio"
+    command: str | None = None
+    args: tuple[str, ...] = field(default=(), repr=False)
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    env_file: str | None = None
+    cwd: str | None = None
+    url: str | None = field(default=None, repr=False)
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    oauth: OAuthSpec = OAuthSpec()
+    tools: ToolFilter = ToolFilter()
+    risk: Risk = "medium"
+    approval_policy: Policy = "prompt"
+    #: What a call needs; `mcp.call:<id>` unless declared.
+    capability: str
+    connect_timeout_seconds: float = 30
+    timeout_seconds: float = 60
+    parallel: bool = True
+    #: Tools are exposed as `server__tool`.
+    prefixed: bool = True
+    #: A failure to connect fails the whole load.
+    required: bool = False
+    #: Needs grants and approval even where the agent is not governed.
+    always_gated: bool = False
+    #: A relative command resolves from the process's directory rather than from `cwd`.
+    command_from_process_dir: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class ApprovalBlock:
+    """Policies by tool, capability, risk or default. They only ever tighten."""
+
+    default: Policy | None = None
+    tools: Mapping[str, Policy] = field(default_factory=dict)
+    capabilities: Mapping[str, Policy] = field(default_factory=dict)
+    risks: Mapping[str, Policy] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class ModelSpec:
+    """The model that the agent asks for. Endpoints and keys are the operator's."""
+
+    provider: str | None = None
+    name: str | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+    fake_script: Path | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Manifest:
+    """`agent.yaml`, or the defaults where there is none."""
+
+    path: Path | None = None
+    summary: str = ""
+    governed: bool = False
+    grants: frozenset[str] = frozenset()
+    approval: ApprovalBlock = ApprovalBlock()
+    model: ModelSpec = ModelSpec()
+    max_steps: int | None = None
+    slots: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Declarations:
+    """Everything that one source declares."""
+
+    #: The agent folder, `${AGENT_DIR}`: absolute. For a lone file, its folder; for a dict, the current directory.
+    root: Path
+    manifest: Manifest = Manifest()
+    #: Disabled servers too.
+    servers: tuple[ServerSpec, ...] = ()
+    instructions: str = ""
+    wasm: tuple[Path, ...] = ()
+    subagents: tuple[Path, ...] = ()
+    #: Granted by naming a lone YAML file.
+    implied_grants: frozenset[str] = frozenset()
