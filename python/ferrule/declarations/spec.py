@@ -41,6 +41,8 @@ class ServerSpec:
     id: str
     path: Path | None = None
     line: int | None = field(default=None, compare=False)
+    #: The line of each key that the declaration sets.
+    lines: Mapping[str, int] = field(default_factory=dict, compare=False, repr=False)
     enabled: bool = True
     transport: Transport = "stdio"
     command: str | None = None
@@ -98,6 +100,8 @@ class Manifest:
     governed: bool = False
     grants: frozenset[str] = frozenset()
     approval: ApprovalBlock = ApprovalBlock()
+    #: From `tools.metadata`. A block of its own, because a rule for one tool would shadow a stricter default.
+    tool_approval: ApprovalBlock = ApprovalBlock()
     model: ModelSpec = ModelSpec()
     max_steps: int | None = None
     slots: Mapping[str, str] = field(default_factory=dict)
@@ -117,3 +121,5 @@ class Declarations:
     subagents: tuple[Path, ...] = ()
     #: Granted by naming a lone YAML file.
     implied_grants: frozenset[str] = frozenset()
+    #: What to ask the user for each `${input:id}`.
+    inputs: Mapping[str, str] = field(default_factory=dict)

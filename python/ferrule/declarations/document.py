@@ -1,0 +1,69 @@
+"""A parsed file of any format: plain data, the line of each key, and the problems found in it."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
+from ferrule.errors import DeclarationError, Problem
+
+#: The keys and indexes that lead to a value.
+Place = tuple[str | int, ...]
+
+MAX_BYTES = 1 << 20
+MAX_DEPTH = 100
+TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
+
+
+class Bare(str):
+    """An unquoted scalar as it was typed. The key that holds it decides if `no` or `1.10` is text."""
+
+    __slots__ = ()
+
+
+class Document:
+    def __init__(self, path: Path | None, data: object = None) -> None:
+        self.path = path
+        self.data = data
+        self.lines: dict[Place, int] = {}
+        self.problems: list[Problem] = []
+        self._faulted: set[Place] = set()
+
+    def line(self, place: Place) -> int | None:
+        """The line of `place`, or of the nearest thing that contains it."""
+        while place and place not in self.lines:
+            place = place[:-1]
+        return self.lines.get(place, 1 if self.path else None)
+
+    def report(self, place: Place, message: str) -> None:
+        name = "".join(f"[{key}]" if isinstance(key, int) else f".{_shown(key)}" for key in place).removeprefix(".")
+        self.problems.append(Problem(f"{name}: {message}" if name else message, self.path, self.line(place)))
+        self._faulted.update(place[:length] for length in range(len(place) + 1))
+
+    def faulted(self, place: Place) -> bool:
+        """Whether a problem was reported at or below `place`, so that its consequences need not be."""
+        return place in self._faulted
+
+    def mark(self, place: Place, line: int) -> None:
+        """Record where a key stands. Parsers keep the last of two equal keys, which would lose the first silently."""
+        first = self.lines.get(place)
+        self.lines[place] = line
+        if first is not None:
+            self.report(place, f"already set on line {first}; remove one of the two")
+
+    def unreadable(self, message: str, line: int | None) -> DeclarationError:
+        return DeclarationError([Problem(message, self.path, line)])
+
+
+def _shown(key: str) -> str:
+    """A key, cut where a value begins if one was typed into it (`TOKEN=abc: x`)."""
+    name, equals, _ = key.partition("=")
+    return (name[:80] if name.isprintable() else ascii(name[:80])) + ("=…" if equals else "")
+
+
+def decode(content: bytes, path: Path) -> str:
+    try:
+        return content.decode(json.detect_encoding(content)).replace("\r\n", "\n").replace("\r", "\n")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise DeclarationError([Problem("not valid UTF-8; save the file as UTF-8", path, line)]) from None
