@@ -1,0 +1,175 @@
+//! A pooled HTTP client that checks every request and follows redirects by its own rules.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{ACCEPT, ACCEPT_ENCODING, AUTHORIZATION, LOCATION, PROXY_AUTHORIZATION, USER_AGENT};
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
+use http_body_util::Full;
+use hyper_util::client::legacy;
+use hyper_util::client::proxy::matcher::Matcher;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+
+use super::dial::{Connector, Dialer, Route};
+use super::{Error, ErrorKind, Response};
+use crate::egress::{Egress, Refusal, Target};
+
+const MAX_REDIRECTS: usize = 10;
+/// Node and uvicorn close an idle socket after five seconds. A request that raced that close could not be replayed.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
+
+pub struct Request<'a> {
+    pub method: Method,
+    pub target: &'a Target,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+    pub follow_redirects: bool,
+    /// Running it twice does no harm, so it is sent once more if the connection breaks before any answer.
+    pub replayable: bool,
+}
+
+impl<'a> Request<'a> {
+    pub fn new(method: Method, target: &'a Target, headers: HeaderMap, body: Bytes) -> Self {
+        Self { replayable: method.is_safe(), method, target, headers, body, follow_redirects: true }
+    }
+}
+
+pub struct Client {
+    pool: legacy::Client<Connector, Full<Bytes>>,
+    dialer: Arc<Dialer>,
+    limit: usize,
+}
+
+impl Client {
+    /// For URLs that a declaration or a server chose. `limit` caps one message, after decompression.
+    pub fn guarded(
+        egress: Egress,
+        proxy: Option<&str>,
+        ca_bundle: Option<PathBuf>,
+        limit: usize,
+    ) -> Result<Self, Refusal> {
+        let route = match proxy.map(Target::parse) {
+            None => Route::Direct,
+            Some(Ok(proxy)) => Route::Pinned(Box::new(proxy)),
+            Some(Err(refusal)) => return Err(Refusal(format!("proxy: {refusal}"))),
+        };
+        Ok(Self::new(Dialer { egress, route, ca_bundle, protocols: &["h2", "http/1.1"], tls: <_>::default() }, limit))
+    }
+
+    /// For the operator's own endpoints. It keeps to HTTP/1.1, because one HTTP/2 connection would queue all but
+    /// about a hundred slow requests.
+    pub fn trusted(egress: Egress, ca_bundle: Option<PathBuf>, limit: usize) -> Self {
+        let (egress, route) = (egress.unguarded(), Route::Environment(Box::new(Matcher::from_env())));
+        Self::new(Dialer { egress, route, ca_bundle, protocols: &["http/1.1"], tls: <_>::default() }, limit)
+    }
+
+    fn new(dialer: Dialer, limit: usize) -> Self {
+        let dialer = Arc::new(dialer);
+        let pool = legacy::Client::builder(TokioExecutor::new())
+            .pool_idle_timeout(IDLE_TIMEOUT)
+            .pool_timer(TokioTimer::new())
+            .build(Connector(dialer.clone()));
+        Self { pool, dialer, limit }
+    }
+
+    pub fn check(&self, target: &Target) -> Result<(), Refusal> {
+        self.dialer.egress.check(&target.origin)
+    }
+
+    pub async fn send(&self, request: &Request<'_>) -> Result<Response, Error> {
+        self.check(request.target)?;
+        let mut redirected: Option<Box<Target>> = None;
+        let mut left_origin = false;
+        for _ in 0..=MAX_REDIRECTS {
+            let target = redirected.as_deref().unwrap_or(request.target);
+            let response = match self.exchange(request, target, left_origin).await {
+                Err(error) if error.kind == ErrorKind::Lost && request.replayable => {
+                    self.exchange(request, target, left_origin).await?
+                }
+                outcome => outcome?,
+            };
+            let redirects = request.follow_redirects && matches!(response.status.as_u16(), 301..=303 | 307 | 308);
+            let Some(location) = response.headers.get(LOCATION).filter(|_| redirects) else { return Ok(response) };
+            let next = self
+                .next_hop(&request.method, target, response.status, location)
+                .map_err(|refusal| Refusal(format!("a redirect from {} was not followed: {refusal}", target.origin)))?;
+            response.discard().await;
+            left_origin |= next.origin != request.target.origin;
+            redirected = Some(Box::new(next));
+        }
+        Err(Error::new(
+            ErrorKind::Unsent,
+            format!("{} redirects more than {MAX_REDIRECTS} times", request.target.origin),
+        ))
+    }
+
+    fn next_hop(
+        &self,
+        method: &Method,
+        from: &Target,
+        status: StatusCode,
+        to: &HeaderValue,
+    ) -> Result<Target, Refusal> {
+        let next = from.join(&String::from_utf8_lossy(to.as_bytes()))?;
+        self.check(&next)?;
+        let problem = if from.origin.tls && !next.origin.tls {
+            "it leads from HTTPS to plain HTTP".to_owned()
+        } else if method.is_safe() {
+            return Ok(next);
+        } else if next.origin != from.origin {
+            format!("it would take the request's body to another origin, {}", next.origin)
+        } else if !matches!(status.as_u16(), 307 | 308) {
+            format!("HTTP {status} would turn the {method} into a GET")
+        } else {
+            return Ok(next);
+        };
+        let (old, new) = (from.uri.path(), next.uri.path());
+        let advice = if new.strip_suffix('/') == Some(old) {
+            "try the URL with a final slash"
+        } else if old.strip_suffix('/') == Some(new) {
+            "try the URL without its final slash"
+        } else {
+            "declare the URL that the server really uses"
+        };
+        Err(Refusal(format!("{problem}; {advice}")))
+    }
+
+    async fn exchange(&self, request: &Request<'_>, target: &Target, left_origin: bool) -> Result<Response, Error> {
+        let mut outgoing = http::Request::new(Full::new(request.body.clone()));
+        *outgoing.method_mut() = request.method.clone();
+        *outgoing.uri_mut() = target.uri.clone();
+        let headers = outgoing.headers_mut();
+        if left_origin {
+            // Any other header might be a credential, and a body might hold one.
+            headers.extend(request.headers.get(ACCEPT).map(|accept| (ACCEPT, accept.clone())));
+            *outgoing.body_mut() = Full::default();
+        } else {
+            *headers = request.headers.clone();
+            if let Some(credentials) = &request.target.credentials {
+                headers.entry(AUTHORIZATION).or_insert_with(|| credentials.clone());
+            }
+        }
+        let headers = outgoing.headers_mut();
+        headers.insert(ACCEPT_ENCODING, const { HeaderValue::from_static("gzip") });
+        headers
+            .entry(USER_AGENT)
+            .or_insert(const { HeaderValue::from_static(concat!("ferrule/", env!("CARGO_PKG_VERSION"))) });
+        if let Some(credentials) = self.dialer.forwarding_credentials(target) {
+            headers.insert(PROXY_AUTHORIZATION, credentials);
+        }
+        match self.pool.request(outgoing).await {
+            Ok(response) => Response::new(response, self.limit),
+            Err(error) => {
+                Err(match std::error::Error::source(&error).and_then(|cause| cause.downcast_ref::<Error>()) {
+                    Some(from_dialer) => from_dialer.clone(),
+                    None => {
+                        let kind = if error.is_connect() { ErrorKind::Unsent } else { ErrorKind::Lost };
+                        Error::caused(kind, format!("{} gave no answer", target.origin), &error)
+                    }
+                })
+            }
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! HTTP: a guarded client, and MCP's two transports over it.
+
+mod client;
+mod dial;
+mod error;
+mod response;
+pub mod sse;
+#[cfg(test)]
+mod tests;
+mod tls;
+
+pub use client::{Client, Request};
+pub use error::{Error, ErrorKind};
+pub use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
+pub use response::Response;
