@@ -1,0 +1,198 @@
+"""Time several clients on one job: each in its own process, one at a time, taking turns."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import resource
+import select
+import statistics
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import servers
+
+HERE = Path(__file__).resolve().parent
+FERRULE = str(Path(sysconfig.get_path("scripts")) / "ferrule")
+PATIENCE_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Job:
+    """What every client is asked to do."""
+
+    servers: Mapping[str, servers.Address]
+    tool: str = "echo"
+    arguments: Mapping[str, Any] = field(default_factory=lambda: {"text": "hello"})
+    #: Tasks, or threads for the blocking API, spread evenly over the servers.
+    in_flight: int = 1
+    #: When set, connecting is timed in place of calling, and this many tools must be found.
+    listed_tools: int = 0
+    ca_file: str | None = None
+    #: How the Python peers choose the protocol's era.
+    peer_mode: str = "auto"
+
+
+def copies(count: int, *flags: object) -> dict[str, servers.Address]:
+    """That many stdio servers, by id."""
+    return {f"s{number}": servers.command(*flags) for number in range(count)}
+
+
+class ClientFailed(Exception):
+    """A client crashed, hung or got a wrong reply. What it printed is on stderr."""
+
+
+class Stage:
+    """The temporary files, servers and client processes of one comparison."""
+
+    def __init__(self, stack: ExitStack) -> None:
+        self._stack = stack
+        self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ferrule-bench-")))
+        self.agent = self.folder / "agent"
+        self._job_file = self.folder / "job.json"
+        self._env = os.environ | {
+            "FERRULE_HOME": str(self.folder / "home"),
+            "FASTMCP_CHECK_FOR_UPDATES": "off",
+            "NO_PROXY": "127.0.0.1",
+        }
+
+    def listen(self, *flags: object) -> dict[str, servers.Address]:
+        """One HTTP server, by id."""
+        return {"s0": self._stack.enter_context(servers.listening(*flags))}
+
+    def assign(self, job: Job) -> None:
+        """Write the job out for the clients that start after this."""
+        servers.write_agent(self.agent, job.servers)
+        self._job_file.write_text(json.dumps(asdict(job) | {"agent": str(self.agent)}))
+        if job.ca_file:
+            self._env["NODE_EXTRA_CA_CERTS"] = job.ca_file
+
+    def driver(self, client: str) -> list[str]:
+        if client == "typescript":
+            return ["node", "--no-warnings", str(HERE / "peers" / "typescript.mjs"), str(self._job_file)]
+        return [sys.executable, str(HERE / "drivers.py"), client, str(self._job_file)]
+
+    def worker(self, client: str, seconds: float) -> Callable[[], float]:
+        """Start a client and warm it up. The function returned runs one round, and gives its rate a second."""
+        pipe = subprocess.PIPE
+        process = subprocess.Popen(self.driver(client), stdin=pipe, stdout=pipe, bufsize=0, env=self._env)
+        self._stack.callback(_stop, process)
+
+        def next_line() -> bytes:
+            assert process.stdout is not None
+            if not select.select([process.stdout], [], [], PATIENCE_SECONDS)[0]:
+                raise ClientFailed(f"no answer in {PATIENCE_SECONDS} s")
+            if line := process.stdout.readline():
+                return line
+            raise ClientFailed(f"exit status {process.wait()}")
+
+        def run_round() -> float:
+            assert process.stdin is not None
+            process.stdin.write(f"{seconds}\n".encode())
+            return float(next_line())
+
+        next_line()
+        run_round()
+        return run_round
+
+    def command(self, command: Sequence[str], expect: str = "") -> Callable[[], float]:
+        """A function that runs a command, which must print `expect`, and gives its runs a second."""
+
+        def run_once() -> float:
+            started = perf_counter()
+            try:
+                printed = subprocess.check_output(
+                    command, stdin=subprocess.DEVNULL, env=self._env, encoding="utf-8", timeout=PATIENCE_SECONDS
+                )
+            except subprocess.CalledProcessError as error:
+                raise ClientFailed(f"exit status {error.returncode}") from error
+            except (OSError, subprocess.TimeoutExpired) as error:
+                raise ClientFailed(str(error)[-200:]) from error
+            rate = 1 / (perf_counter() - started)
+            if expect not in printed:
+                raise ClientFailed(f"wrong output: {printed[:200]!r}")
+            return rate
+
+        return run_once
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    with process:
+        with suppress(subprocess.TimeoutExpired):
+            process.communicate(timeout=30)
+        process.kill()
+
+
+@contextmanager
+def new_stage() -> Iterator[Stage]:
+    allow_many_servers()
+    with ExitStack() as stack:
+        yield Stage(stack)
+
+
+def allow_many_servers() -> None:
+    """Each takes three descriptors, and the usual limit is 1,024. Child processes inherit the new one."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 10_000 if hard == resource.RLIM_INFINITY else min(10_000, hard)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
+def take_turns(
+    clients: Iterable[str], prepare: Callable[[str], Callable[[], float]], rounds: int = 3
+) -> dict[str, float | None]:
+    """Each client's median rate, or None if it failed. Turns spread the machine's drift over all of them."""
+    samples: dict[str, list[float]] = {client: [] for client in clients}
+    timers: dict[str, Callable[[], float]] = {}
+
+    @contextmanager
+    def dropping_on_failure(client: str) -> Iterator[None]:
+        try:
+            yield
+        except ClientFailed as error:
+            print(f"{client} failed: {error}", file=sys.stderr)
+            timers.pop(client, None)
+
+    for client in samples:
+        with dropping_on_failure(client):
+            timers[client] = prepare(client)
+    for _ in range(rounds):
+        for client, timer in list(timers.items()):
+            with dropping_on_failure(client):
+                samples[client].append(timer())
+    return {client: statistics.median(rates) if client in timers else None for client, rates in samples.items()}
+
+
+def add_choices(parser: argparse.ArgumentParser, flag: str, choices: Collection[str]) -> None:
+    """A flag that takes some of `choices`, with commas between; all of them by default."""
+
+    def parse(text: str) -> list[str]:
+        chosen = [name for name in text.split(",") if name]
+        if unknown := set(chosen) - set(choices):
+            raise argparse.ArgumentTypeError(f"unknown: {', '.join(unknown)} (choose from {', '.join(choices)})")
+        return chosen
+
+    parser.add_argument(flag, type=parse, default=list(choices), metavar="A,B", help=", ".join(choices))
+
+
+def print_row(*cells: str) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def print_header(*cells: str) -> None:
+    print_row(*cells)
+    print_row("---", *["---:"] * (len(cells) - 1))
+
+
+def figure(value: float) -> str:
+    """Three significant digits, with no exponent."""
+    rounded = float(f"{value:.3g}")
+    return f"{rounded:,.0f}" if rounded >= 100 else f"{rounded:g}"
