@@ -8,19 +8,20 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
-from ferrule.declarations.document import MAX_DEPTH, TOO_DEEP, Bare, Document
+from ferrule.declarations.document import MAX_DEPTH, TOO_DEEP, Bare, Document, Place
 
 _STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
 _COMMENT = r"//[^\n]*+|/\*(?s:.*?)(?:\*/|\Z)"
 _EXTRAS = re.compile(rf"({_STRING})|{_COMMENT}|,(?=(?:\s++|(?>{_COMMENT}))*+[\]}}])")
-_TOKENS = re.compile(rf"({_STRING})(\s*+:)?|[\[\]{{}},\n]")
+_TOKENS = re.compile(rf"({_STRING})(\s*+:)?|[\[\]{{}},]")
 
 
 def parse(text: str, path: Path) -> Document:
     document = Document(path)
-    text = _EXTRAS.sub(lambda found: found[1] or re.sub(r"[^\n]", " ", found[0]), text)
+    text = plain(text)
     if not text.strip():
         return document
     try:
@@ -31,24 +32,30 @@ def parse(text: str, path: Path) -> Document:
         raise document.unreadable(message, error.lineno) from None
     except RecursionError:
         raise document.unreadable(TOO_DEEP, 1) from None
-    _mark_keys(text, document)
+    line, counted = 1, 0
+    for place, key in keys(text):
+        line += text.count("\n", counted, key.start())
+        counted = key.start()
+        if len(place) > MAX_DEPTH:
+            raise document.unreadable(TOO_DEEP, line)
+        document.mark(place, line)
     return document
 
 
-def _mark_keys(text: str, document: Document) -> None:
+def plain(text: str) -> str:
+    """`text` with spaces in place of its comments and trailing commas."""
+    return _EXTRAS.sub(lambda found: found[1] or re.sub(r"[^\n]", " ", found[0]), text)
+
+
+def keys(text: str) -> Iterator[tuple[Place, re.Match[str]]]:
+    """Each key of valid, plain JSON, and where it stands with its colon."""
     place: list[str | int] = []
-    line = 1
     for token in _TOKENS.finditer(text):
         if token[2]:
             place[-1] = json.loads(token[1]) if "\\" in token[1] else token[1][1:-1]
-            document.mark(tuple(place), line)
-            line += token[2].count("\n")
-        elif token[0] == "\n":
-            line += 1
+            yield tuple(place), token
         elif token[0] in "[{":
             place.append(0)
-            if len(place) > MAX_DEPTH:
-                raise document.unreadable(TOO_DEEP, line)
         elif token[0] in "]}":
             place.pop()
         elif token[0] == "," and isinstance(place[-1], int):

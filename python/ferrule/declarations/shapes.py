@@ -119,8 +119,16 @@ def _anything(value: object, place: Place, document: Document) -> object:
     return int(value) if value.lstrip("+-").isdecimal() else number
 
 
+def _name(value: object, *_: object) -> str:
+    if isinstance(value, bool):
+        raise Mismatch("must be text, not true or false")
+    if not (name := _text(value)).strip():
+        raise Mismatch("must not be empty")
+    return name
+
+
 TEXT = Shape(_text, {"type": ["string", "number", "boolean"]})
-NAME = Shape(_text, {"type": "string", "minLength": 1}).where(str.strip, "must not be empty")
+NAME = Shape(_name, {"type": "string", "minLength": 1})
 FLAG = Shape(_flag, {"type": "boolean"})
 SECONDS = Shape(_seconds, {"type": "number", "exclusiveMinimum": 0})
 ANYTHING = Shape(_anything, {})
@@ -168,7 +176,7 @@ def map_of(item: Shape, keys: Shape = NAME) -> Shape:
         for key, entry in _mapping(value).items():
             inner = (*place, str(key))
             name = keys.read(key, inner, document)
-            converted = None if entry is None else item.read(entry, inner, document)
+            converted = None if entry is None and item is TEXT else item.read(entry, inner, document)
             if name is not None and converted is not None:
                 entries[name] = converted
         return entries
@@ -197,7 +205,8 @@ def table(fields: Mapping[str, Shape], *, lenient: bool = False, foreign: Collec
                 document.report((*place, str(key)), f"unknown key; the keys here are {', '.join(fields)}")
         return entries
 
-    properties = {key: _or_null(shape.schema) for key, shape in fields.items()} | {key: {} for key in foreign}
+    properties = {key: _or_null(shape.schema) for key, shape in fields.items()}
+    properties.update({key: {} for key in foreign})
     return Shape(convert, {"type": ["object", "null"], "properties": properties, "additionalProperties": lenient})
 
 

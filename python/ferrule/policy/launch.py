@@ -13,13 +13,14 @@ import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from ferrule.declarations.servers import HTTP_URL
 from ferrule.declarations.spec import OAuthSpec, ServerSpec
 from ferrule.errors import ConnectError, DeniedError
 from ferrule.policy.environment import inherited, read_env_file
 from ferrule.policy.options import HostOptions
-from ferrule.policy.secrets import register, register_args, scrub, shown_args, shown_url
+from ferrule.policy.secrets import register, register_args, scrub, shown_args, shown_command, shown_url
 from ferrule.policy.variables import Expander, FullExpander, has_references, references, without_defaults
 
 _OAUTH_TEXTS = ("client_id", "client_secret", "private_key", "client_metadata_url")
@@ -133,7 +134,7 @@ def _remote(spec: ServerSpec, expand: FullExpander) -> tuple[str, dict[str, str]
     headers = {name: expand.text(value).strip() for name, value in spec.headers.items()}
     oauth = spec.oauth
     if oauth != _NO_OAUTH:
-        texts = {name: text and expand.text(text) for name in _OAUTH_TEXTS if (text := getattr(oauth, name))}
+        texts: dict[str, Any] = {name: expand.text(text) for name in _OAUTH_TEXTS if (text := getattr(oauth, name))}
         oauth = replace(oauth, scopes=tuple(map(expand.text, oauth.scopes)), **texts)
     _account_for(spec, expand)
     for name, value in (("url", url), ("secret", oauth.client_secret), ("key", oauth.private_key), *headers.items()):
@@ -174,7 +175,8 @@ def _referenced(spec: ServerSpec, group: str) -> tuple[str, ...]:
     texts = [spec.command, *spec.args, *spec.env.values(), spec.env_file, spec.cwd, spec.url]
     if spec.url is not None:
         texts += (*spec.headers.values(), *(getattr(spec.oauth, name) for name in _OAUTH_TEXTS), *spec.oauth.scopes)
-    return tuple(dict.fromkeys(found[group] for found in references(filter(None, texts)) if found[group]))
+    templates = [text for text in texts if text and "${" in text]
+    return tuple({found[group]: None for found in references(templates) if found[group]}) if templates else ()
 
 
 def _is_path(name: str) -> bool:
@@ -212,21 +214,21 @@ def _find(spec: ServerSpec, command: str, cwd: str, search_path: str | None) -> 
 
 def _not_found(spec: ServerSpec, command: str, cwd: str, search_path: str | None) -> str:
     path = _anchored(spec, command, cwd)
-    shown = shown_args(["-c", command])[1]
+    shown = shown_command(command)
     if os.path.exists(path) and os.path.dirname(path):
         return f"the command {shown!r} is not an executable file; make it one, or run it through its interpreter"
     first, *rest = command.split() or [""]
     if rest and (not os.path.dirname(first) or _find(spec, first, cwd, search_path)):
         return f"command not found: {shown!r}; no shell is used, so keep {first!r} and move the rest into args"
     if os.path.dirname(command):
-        return f"command not found: {shown!r}; looked for {shown_args(['-c', path])[1]}"
+        return f"command not found: {shown!r}; looked for {shown_command(path)}"
     where = "the PATH that it declares" if search_path is not None else f"PATH ({os.environ.get('PATH', os.defpath)})"
     return f"command not found: {shown!r}; looked in {where}"
 
 
 def _summary(spec: ServerSpec, expand: Expander, target: str, cwd: str | None) -> str:
     if cwd is not None:
-        words = [shown_args(["-c", target])[1], *shown_args([expand.path(arg) for arg in spec.args])]
+        words = [shown_command(target), *shown_args([expand.path(arg) for arg in spec.args])]
         target = " ".join(map(_quoted, words))
     notes = {
         "cwd": (cwd,) if cwd else (),

@@ -13,7 +13,16 @@ from urllib.parse import unquote
 from ferrule._core import add_secret, scrub
 from ferrule.policy.variables import REFERENCE, without_defaults
 
-__all__ = ["add_secret", "is_credential_name", "register", "register_args", "scrub", "shown_args", "shown_url"]
+__all__ = [
+    "add_secret",
+    "is_credential_name",
+    "register",
+    "register_args",
+    "scrub",
+    "shown_args",
+    "shown_command",
+    "shown_url",
+]
 
 HIDDEN = "***"
 _MIN_SECRET = 8
@@ -31,6 +40,7 @@ _LABEL = re.compile(r"""(?<![\w./@{-])(-*+)([A-Za-z_][\w.-]*+)(=(?!=)|\\?["']\s*
 _VALUE = re.compile(
     rf"""\\?"((?:(?!\$\()[^"\\`])*+)|'([^']*+)|((?:{_SCHEME})?(?:\$\{{[^{{}}]*+\}}|(?!\$\()[^\s"'&;|`])++)"""
 )
+_HEADER = re.compile(r"(--headers?=)?[\w-]++:\s*+")
 _FLAG = re.compile(r"--?(?!no-)[A-Za-z][\w.-]*")
 _SCRIPT_FLAG = re.compile(r"-[a-z]{0,3}c|/c|-command", re.IGNORECASE)
 _URL = re.compile(r"""(?<![\w+.-])[A-Za-z][\w+.-]*+://(?:\$\{[^{}]*+\}|[^\s"'<>`|}])*+""")
@@ -78,22 +88,27 @@ def shown_url(url: str) -> str:
 
 def shown_args(args: Sequence[str]) -> list[str]:
     """Arguments without their literal secrets. Package names and `${VAR}` references stay readable."""
-    shown = []
-    for previous, arg in zip(("", *args), args, strict=False):
-        header = re.match(r"(--headers?=)?[\w-]++:\s*+", arg) if ":" in arg else None
-        if header and (header[1] or previous in ("-H", "--header", "--headers")):
-            spans = [(header.end(), len(arg))]
-        else:
-            spans = list(_credential_spans(previous, arg))
-        pieces, position = [], 0
-        for start, end in spans:
-            pieces += arg[position:start], _hide(arg[start:end])
-            position = end
-        text = "".join(pieces) + arg[position:]
-        if ":-" in text:
-            text = REFERENCE.sub(_hide_default, text)
-        shown.append(_URL.sub(_hide_url, text) if "://" in text else text)
-    return shown
+    return list(map(_shown_arg, ("", *args), args))
+
+
+def shown_command(command: str) -> str:
+    """A command, which may by mistake be a whole command line, without its literal secrets."""
+    return _shown_arg("-c", command)
+
+
+def _shown_arg(previous: str, arg: str) -> str:
+    header = _HEADER.match(arg)
+    if header and (header[1] or previous in ("-H", "--header", "--headers")):
+        return header[0] + _hide(arg[header.end() :])
+    pieces: list[str] = []
+    position = 0
+    for start, end in _credential_spans(previous, arg):
+        pieces += arg[position:start], _hide(arg[start:end])
+        position = end
+    text = "".join(pieces) + arg[position:]
+    if ":-" in text:
+        text = REFERENCE.sub(_hide_default, text)
+    return _URL.sub(_hide_url, text) if "://" in text else text
 
 
 def _add(value: str) -> None:
