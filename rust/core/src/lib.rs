@@ -1,0 +1,15 @@
+//! ferrule's core: JSON-RPC connections over subprocess pipes and guarded HTTP. There is no Python in it.
+
+pub mod lock;
+pub mod log;
+pub mod rpc;
+pub mod runtime;
+pub mod secrets;
+pub mod stdio;
+
+/// Forgets the parent's threads and servers. Call it in the child of a `fork`, before anything else.
+pub fn after_fork() {
+    runtime::abandon();
+    secrets::after_fork();
+    stdio::after_fork();
+}

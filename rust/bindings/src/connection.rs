@@ -1,0 +1,228 @@
+//! `Connection` and `Template`.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use bytes::Bytes;
+use ferrule_core::log::RotatingLog;
+use ferrule_core::rpc::{Caller, Connection, Deadline, Frame, Limits, Outcome, Template};
+use ferrule_core::runtime;
+use ferrule_core::stdio::{Launch, Process};
+use pyo3::IntoPyObjectExt;
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+
+use crate::blocking::{Slot, patience};
+use crate::pending::{self, Pending, Work};
+use crate::{json, outcome};
+
+const STDERR_LOG_BYTES: u64 = 8 << 20;
+
+#[pyclass(frozen, name = "Template", module = "ferrule._core")]
+pub struct PyTemplate {
+    pub template: Arc<Template>,
+    timeout: Option<Duration>,
+    pub in_turn: bool,
+}
+
+#[pymethods]
+impl PyTemplate {
+    #[new]
+    #[pyo3(signature = (method, params, meta, *, headers=None, timeout=None, in_turn=false))]
+    fn new(
+        method: &str,
+        params: &Bound<'_, PyDict>,
+        meta: &Bound<'_, PyDict>,
+        headers: Option<Vec<(String, String)>>,
+        timeout: Option<f64>,
+        in_turn: bool,
+    ) -> PyResult<Self> {
+        let template = Template::new(method, &json::to_vec(params)?, &json::to_vec(meta)?, headers.map(Arc::from));
+        Ok(Self { template: Arc::new(template), timeout: timeout.map(seconds).transpose()?, in_turn })
+    }
+}
+
+impl PyTemplate {
+    /// A caller's own timeout covers the wait for its turn; the declared one starts with its turn.
+    pub fn deadline(&self, timeout: Option<f64>) -> PyResult<Deadline> {
+        Ok(match timeout {
+            Some(timeout) => Deadline::FromNow(seconds(timeout)?),
+            None => self.timeout.map_or(Deadline::Never, Deadline::FromSending),
+        })
+    }
+}
+
+pub fn seconds(timeout: f64) -> PyResult<Duration> {
+    if timeout > 0.0 {
+        return Ok(Duration::from_secs_f64(timeout.min(1e9)));
+    }
+    Err(PyValueError::new_err(format!("a timeout must be more than 0 seconds, not {timeout}")))
+}
+
+#[pyclass(frozen, name = "Connection", module = "ferrule._core")]
+pub struct PyConnection {
+    connection: Arc<Connection>,
+    process: Option<Process>,
+    generation: u64,
+}
+
+impl PyConnection {
+    pub fn new(connection: Arc<Connection>, process: Option<Process>) -> Self {
+        Self { connection, process, generation: runtime::generation() }
+    }
+
+    /// Refuses in the child of a `fork`, where the pipes and the replies are the parent's.
+    pub fn get(&self) -> PyResult<&Arc<Connection>> {
+        if self.generation == runtime::generation() {
+            return Ok(&self.connection);
+        }
+        Err(outcome::Failure::new_err(("forked", HashMap::<String, String>::new())))
+    }
+
+    fn frame(&self, template: &PyTemplate, arguments: Option<&Bound<'_, PyAny>>) -> PyResult<(u64, Frame)> {
+        let connection = self.get()?;
+        let (id, limits) = (connection.next_id(), connection.limits);
+        let frame = match arguments {
+            // The envelope and its params are two levels.
+            Some(value) => template.template.call(id, |body| json::append(body, value, limits.json_depth.saturating_sub(2)))?,
+            None => template.template.request(id),
+        };
+        if frame.body.len() > limits.message_bytes {
+            let limit = limits.message_bytes;
+            return Err(PyValueError::new_err(format!("the request is larger than {limit} bytes (limits.max_message_bytes)")));
+        }
+        Ok((id, frame))
+    }
+}
+
+#[pymethods]
+impl PyConnection {
+    #[staticmethod]
+    fn spawn(
+        py: Python<'_>,
+        label: String,
+        command: (PathBuf, Vec<OsString>),
+        env: HashMap<OsString, OsString>,
+        cwd: PathBuf,
+        log: PathBuf,
+        limits: (usize, usize),
+    ) -> PyResult<Py<Pending>> {
+        let log = RotatingLog { path: log, max_bytes: STDERR_LOG_BYTES };
+        let launch = Launch { label, program: command.0, args: command.1, env: env.into_iter().collect(), cwd, log };
+        let limits = Limits { message_bytes: limits.0, json_depth: limits.1 };
+        // Wrapped at once, so that the process is closed even if nobody is left to receive it.
+        let spawning = runtime::get().spawn_blocking(move || {
+            Process::spawn(launch, limits).map(|process| Self::new(process.connection.clone(), Some(process)))
+        });
+        pending::spawn(py, spawning, |py, spawned| spawned.map_err(std::io::Error::from)??.into_py_any(py))
+    }
+
+    #[pyo3(signature = (template, arguments=None, timeout=None, progress=None, /))]
+    fn request(
+        &self,
+        py: Python<'_>,
+        template: &PyTemplate,
+        arguments: Option<&Bound<'_, PyAny>>,
+        timeout: Option<f64>,
+        progress: Option<Py<PyAny>>,
+    ) -> PyResult<Py<Pending>> {
+        let deadline = template.deadline(timeout)?;
+        let (id, frame) = self.frame(template, arguments)?;
+        let pending = Pending::new(py, Some(Work::Request(Arc::clone(&self.connection), id)))?;
+        let caller = Awaiting { pending: pending.clone_ref(py), progress: progress.map(Arc::new) };
+        self.connection.request(frame, deadline, template.in_turn, Box::new(caller));
+        let inbox = &pending.get().inbox;
+        if inbox.open_requests.load(Relaxed) == 1
+            && let Some(patience) = patience(&self.connection)
+        {
+            inbox.poll_soon(py, patience)?;
+        }
+        Ok(pending)
+    }
+
+    #[pyo3(signature = (template, arguments, timeout, /))]
+    fn request_blocking(
+        &self,
+        py: Python<'_>,
+        template: &PyTemplate,
+        arguments: Option<&Bound<'_, PyAny>>,
+        timeout: Option<f64>,
+    ) -> PyResult<Py<PyAny>> {
+        let deadline = template.deadline(timeout)?;
+        let (id, frame) = self.frame(template, arguments)?;
+        let (slot, caller) = Slot::new();
+        self.connection.request(frame, deadline, template.in_turn, caller);
+        let outcome = slot.wait(py, patience(&self.connection)).inspect_err(|_| _ = self.connection.cancel(id))?;
+        outcome::convert(py, outcome)
+    }
+
+    fn notify(&self, message: &Bound<'_, PyDict>) -> PyResult<()> {
+        self.get()?.notify(json::to_vec(message)?);
+        Ok(())
+    }
+
+    fn next_event(&self, py: Python<'_>) -> PyResult<Py<Pending>> {
+        let connection = self.get()?.clone();
+        pending::spawn(py, async move { connection.next_event().await }, |py, event| {
+            event.map(|message| json::loads(py, &message)).transpose()?.into_py_any(py)
+        })
+    }
+
+    fn close(&self, py: Python<'_>) -> PyResult<Py<Pending>> {
+        let connection = self.get()?.clone();
+        connection.close();
+        pending::spawn(py, async move { connection.released().await }, |py, ()| Ok(py.None()))
+    }
+
+    #[getter]
+    fn ending<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyDict>>> {
+        self.get()?.ending().map(|ending| outcome::describe(py, &ending)).transpose()
+    }
+
+    #[getter]
+    fn oddity(&self) -> PyResult<Option<String>> {
+        Ok(self.get()?.oddity())
+    }
+
+    #[getter]
+    fn pid(&self) -> Option<u32> {
+        self.process.as_ref().map(|process| process.pid)
+    }
+
+    #[getter]
+    fn stderr(&self) -> String {
+        self.process.as_ref().map(Process::stderr_tail).unwrap_or_default()
+    }
+}
+
+impl Drop for PyConnection {
+    fn drop(&mut self) {
+        if let Ok(connection) = self.get() {
+            connection.close();
+        }
+    }
+}
+
+struct Awaiting {
+    pending: Py<Pending>,
+    progress: Option<Arc<Py<PyAny>>>,
+}
+
+impl Caller for Awaiting {
+    fn finish(self: Box<Self>, outcome: Outcome) {
+        Pending::resolve(self.pending, |py| outcome::convert(py, outcome));
+    }
+
+    fn progress(&self, params: &Bytes) {
+        let inbox = &self.pending.get().inbox;
+        if let Some(callback) = self.progress.clone().filter(|_| !inbox.is_swamped()) {
+            let params = params.clone();
+            inbox.post(Box::new(move |py| callback.call1(py, (json::loads(py, &params)?,)).map(drop)));
+        }
+    }
+}

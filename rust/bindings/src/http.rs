@@ -1,0 +1,231 @@
+//! `Egress`, `HttpClient` and `HttpStream`.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use ferrule_core::egress::{Egress, Target};
+use ferrule_core::http::{self, Client, ErrorKind, HeaderMap, Method, Request, Response, sse};
+use ferrule_core::lock::Lock;
+use ferrule_core::runtime;
+use pyo3::IntoPyObjectExt;
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyDict, PyString};
+
+use crate::connection::seconds;
+use crate::outcome::Failure;
+use crate::pending::{self, Pending};
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<PyEgress>()?;
+    module.add_class::<PyHttpClient>()?;
+    module.add_class::<PyHttpStream>()
+}
+
+#[pyclass(frozen, name = "Egress", module = "ferrule._core")]
+pub struct PyEgress {
+    rules: Egress,
+    proxy: Option<Target>,
+    ca_bundle: Option<PathBuf>,
+    limit: usize,
+}
+
+#[pymethods]
+impl PyEgress {
+    #[new]
+    fn new(
+        allow_private: Vec<String>,
+        resolve: Vec<(String, Vec<String>)>,
+        proxy: Option<&str>,
+        ca_bundle: Option<PathBuf>,
+        limit: usize,
+    ) -> PyResult<Self> {
+        let rules = Egress::new(&allow_private, &resolve).map_err(|why| PyValueError::new_err(why.0))?;
+        let proxy = proxy.map(Target::parse).transpose().map_err(|why| PyValueError::new_err(format!("proxy: {why}")))?;
+        Ok(Self { rules, proxy, ca_bundle, limit })
+    }
+
+    fn refusal(&self, url: &str) -> Option<String> {
+        Target::parse(url).and_then(|target| self.rules.check(&target.origin)).err().map(|refusal| refusal.0)
+    }
+}
+
+impl PyEgress {
+    fn client(&self, trusted: bool) -> Client {
+        let (rules, ca_bundle) = (self.rules.clone(), self.ca_bundle.clone());
+        if trusted {
+            Client::trusted(rules, ca_bundle, self.limit)
+        } else {
+            Client::guarded(rules, self.proxy.clone(), ca_bundle, self.limit)
+        }
+    }
+}
+
+#[pyclass(frozen, name = "HttpClient", module = "ferrule._core")]
+struct PyHttpClient {
+    egress: Py<PyEgress>,
+    trusted: bool,
+    /// With the generation that it was made in: after a `fork`, its sockets are the parent's.
+    client: Lock<(u64, Arc<Client>)>,
+}
+
+#[pymethods]
+impl PyHttpClient {
+    #[new]
+    fn new(egress: Py<PyEgress>, trusted: bool) -> Self {
+        let client = Lock::new((runtime::generation(), Arc::new(egress.get().client(trusted))));
+        Self { egress, trusted, client }
+    }
+
+    fn request(&self, py: Python<'_>, outgoing: Outgoing, timeout: f64) -> PyResult<Py<Pending>> {
+        let sending = outgoing.send(self.client());
+        let whole = async {
+            let mut response = sending.await?;
+            Ok((response.read().await?, response))
+        };
+        within(py, seconds(timeout)?, whole, |py, (body, response)| {
+            (response.status.as_u16(), header_dict(py, &response.headers)?, PyBytes::new(py, &body)).into_py_any(py)
+        })
+    }
+
+    fn stream(&self, py: Python<'_>, outgoing: Outgoing, timeout: f64) -> PyResult<Py<Pending>> {
+        let timeout = seconds(timeout)?;
+        within(py, timeout, outgoing.send(self.client()), move |py, response| {
+            let (status, headers) = (response.status.as_u16(), header_dict(py, &response.headers)?);
+            let body = Arc::new(Lock::new(Some((response.decoder(), response))));
+            (status, headers, PyHttpStream { body, timeout }).into_py_any(py)
+        })
+    }
+}
+
+impl PyHttpClient {
+    fn client(&self) -> Arc<Client> {
+        let mut client = self.client.lock();
+        if client.0 != runtime::generation() {
+            let fresh = (runtime::generation(), Arc::new(self.egress.get().client(self.trusted)));
+            std::mem::forget(std::mem::replace(&mut *client, fresh));
+        }
+        client.1.clone()
+    }
+}
+
+/// From `(method, url, headers, body, follow_redirects)`.
+struct Outgoing {
+    method: Method,
+    target: Target,
+    headers: HeaderMap,
+    body: Bytes,
+    follow_redirects: bool,
+}
+
+impl<'a, 'py> FromPyObject<'a, 'py> for Outgoing {
+    type Error = PyErr;
+
+    fn extract(tuple: Borrowed<'a, 'py, PyAny>) -> PyResult<Self> {
+        let (method, url, headers, body, follow_redirects): (&str, &str, Bound<'py, PyDict>, &[u8], bool) =
+            tuple.extract()?;
+        Ok(Self {
+            method: method.parse().map_err(|_| PyValueError::new_err(format!("{method:?} is not an HTTP method")))?,
+            target: Target::parse(url).map_err(|refusal| failure("refused", refusal.0))?,
+            headers: header_map(&headers)?,
+            body: Bytes::copy_from_slice(body),
+            follow_redirects,
+        })
+    }
+}
+
+impl Outgoing {
+    async fn send(self, client: Arc<Client>) -> Result<Response, http::Error> {
+        let request = Request::new(self.method, &self.target, self.headers, self.body);
+        client.send(&Request { follow_redirects: self.follow_redirects, ..request }).await
+    }
+}
+
+type Body = (sse::Decoder, Response);
+
+#[pyclass(frozen, name = "HttpStream", module = "ferrule._core")]
+struct PyHttpStream {
+    /// A read takes it out and puts it back, so a cancelled read drops the connection.
+    body: Arc<Lock<Option<Body>>>,
+    timeout: Duration,
+}
+
+#[pymethods]
+impl PyHttpStream {
+    fn read(&self, py: Python<'_>) -> PyResult<Py<Pending>> {
+        let (_, mut response) = self.take()?;
+        within(py, self.timeout, async move { response.read().await }, |py, body| PyBytes::new(py, &body).into_py_any(py))
+    }
+
+    fn events(&self, py: Python<'_>) -> PyResult<Py<Pending>> {
+        let ((mut decoder, mut response), place) = (self.take()?, self.body.clone());
+        let next = async move {
+            let events = response.events(&mut decoder).await?;
+            if events.iter().any(|event| event.oversized) {
+                return Err(response.too_large());
+            }
+            *place.lock() = Some((decoder, response));
+            Ok(events)
+        };
+        within(py, self.timeout, next, |py, events| {
+            let text = |bytes| PyString::new(py, &String::from_utf8_lossy(bytes));
+            events.iter().map(|event| (text(event.name()), text(&event.data))).collect::<Vec<_>>().into_py_any(py)
+        })
+    }
+
+    fn close(&self, drain: bool) {
+        if let Some((_, response)) = self.body.lock().take().filter(|_| drain) {
+            runtime::get().spawn(response.discard());
+        }
+    }
+}
+
+impl PyHttpStream {
+    fn take(&self) -> PyResult<Body> {
+        self.body.lock().take().ok_or_else(|| PyValueError::new_err("the response is closed, or is being read"))
+    }
+}
+
+fn within<T: Send + 'static>(
+    py: Python<'_>,
+    timeout: Duration,
+    work: impl Future<Output = Result<T, http::Error>> + Send + 'static,
+    convert: impl FnOnce(Python<'_>, T) -> PyResult<Py<PyAny>> + Send + 'static,
+) -> PyResult<Py<Pending>> {
+    pending::spawn(py, async move { tokio::time::timeout(timeout, work).await }, move |py, outcome| match outcome {
+        Ok(Ok(value)) => convert(py, value),
+        Ok(Err(error)) => Err(failure(
+            match error.kind {
+                ErrorKind::Refused => "refused",
+                ErrorKind::Unsent | ErrorKind::Lost => "lost",
+                ErrorKind::Malformed => "invalid",
+            },
+            error.message,
+        )),
+        Err(_) => Err(failure("timeout", format!("no answer came within {} s", timeout.as_secs_f64()))),
+    })
+}
+
+fn failure(kind: &'static str, reason: String) -> PyErr {
+    Failure::new_err((kind, std::collections::HashMap::from([("reason", reason)])))
+}
+
+fn header_map(headers: &Bound<'_, PyDict>) -> PyResult<HeaderMap> {
+    // The spare room is for the headers that the client adds.
+    let mut map = HeaderMap::with_capacity(headers.len() + 3);
+    for (name, value) in headers {
+        let (name, value) = http::header(name.extract()?, value.extract()?).map_err(PyValueError::new_err)?;
+        map.insert(name, value);
+    }
+    Ok(map)
+}
+
+fn header_dict<'py>(py: Python<'py>, headers: &HeaderMap) -> PyResult<Bound<'py, PyDict>> {
+    let dict = PyDict::new(py);
+    for name in headers.keys() {
+        dict.set_item(name.as_str(), http::joined(headers, name))?;
+    }
+    Ok(dict)
+}

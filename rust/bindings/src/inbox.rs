@@ -1,0 +1,222 @@
+//! Carries finished work from the runtime to one event loop, waking it once a batch.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use ferrule_core::lock::Lock;
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+
+use crate::blocking::spin_until;
+
+/// Runs on the loop's thread.
+pub type Delivery = Box<dyn FnOnce(Python<'_>) -> PyResult<()> + Send>;
+
+/// One for each loop in use. It is locked only while attached to the interpreter, so never across a `fork`.
+static INBOXES: Lock<Vec<Arc<Inbox>>> = Lock::new(Vec::new());
+
+pub struct Inbox {
+    pub event_loop: Py<PyAny>,
+    /// Requests made on this loop that have not yet ended.
+    pub open_requests: AtomicUsize,
+    queue: Lock<Queue>,
+    has_mail: AtomicBool,
+    poll_scheduled: AtomicBool,
+    bell: Option<bell::Bell>,
+}
+
+#[derive(Default)]
+struct Queue {
+    deliveries: VecDeque<Delivery>,
+    /// The loop has been woken, or is looking, so that it need not be woken again.
+    awake: bool,
+}
+
+impl Inbox {
+    pub fn of_running_loop(py: Python<'_>) -> PyResult<Arc<Self>> {
+        static GET_RUNNING_LOOP: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+        let event_loop = GET_RUNNING_LOOP.import(py, "asyncio", "get_running_loop")?.call0()?;
+        let known = INBOXES.lock().iter().find(|inbox| inbox.event_loop.is(&event_loop)).cloned();
+        known.map_or_else(|| Self::open(event_loop), Ok)
+    }
+
+    fn open(event_loop: Bound<'_, PyAny>) -> PyResult<Arc<Self>> {
+        forget_closed_loops(event_loop.py())?;
+        let with_bell = |bell| Self {
+            event_loop: event_loop.clone().unbind(),
+            open_requests: AtomicUsize::new(0),
+            queue: Lock::default(),
+            has_mail: AtomicBool::new(false),
+            poll_scheduled: AtomicBool::new(false),
+            bell,
+        };
+        let mut inbox = Arc::new(with_bell(bell::Bell::new()?));
+        if let Some(bell) = &inbox.bell
+            && event_loop.call_method1("add_reader", (bell.descriptor(), Visit::Rung.of(&inbox))).is_err()
+        {
+            inbox = Arc::new(with_bell(None));
+        }
+        INBOXES.lock().push(inbox.clone());
+        Ok(inbox)
+    }
+
+    pub fn post(self: &Arc<Self>, delivery: Delivery) {
+        let mut queue = self.queue.lock();
+        queue.deliveries.push_back(delivery);
+        let asleep = !std::mem::replace(&mut queue.awake, true);
+        drop(queue);
+        self.has_mail.store(true, Relaxed);
+        if asleep {
+            self.wake();
+        }
+    }
+
+    /// Whether the loop is so far behind that news which can be missed should be dropped.
+    pub fn is_swamped(&self) -> bool {
+        self.queue.lock().deliveries.len() > 10_000
+    }
+
+    /// Has the loop watch for a reply for a moment, once its other ready work is done, rather than sleep.
+    pub fn poll_soon(self: &Arc<Self>, py: Python<'_>, patience: Duration) -> PyResult<()> {
+        if !self.poll_scheduled.swap(true, Relaxed) {
+            self.event_loop.call_method1(py, intern!(py, "call_soon"), (Visit::Polling(patience).of(self),))?;
+        }
+        Ok(())
+    }
+
+    fn wake(self: &Arc<Self>) {
+        if let Some(bell) = &self.bell {
+            return bell.ring();
+        }
+        // From a thread of its own, so that the runtime never waits for the interpreter. A closed loop refuses.
+        let visit = Visit::Rung.of(self);
+        ferrule_core::runtime::get().spawn_blocking(move || {
+            Python::try_attach(|py| {
+                _ = visit.inbox.event_loop.clone_ref(py).call_method1(py, "call_soon_threadsafe", (visit,));
+            })
+        });
+    }
+
+    /// Runs one batch. What arrives meanwhile waits for the loop's next pass, so other work is never starved.
+    fn deliver(self: &Arc<Self>, py: Python<'_>) -> PyResult<()> {
+        self.has_mail.store(false, Relaxed);
+        let mut batch = {
+            let mut queue = self.queue.lock();
+            queue.awake = false;
+            std::mem::take(&mut queue.deliveries)
+        };
+        while let Some(delivery) = batch.pop_front() {
+            if let Err(interruption) = delivery(py) {
+                batch.into_iter().for_each(|rest| self.post(rest));
+                return Err(interruption);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn forget_closed_loops(py: Python<'_>) -> PyResult<()> {
+    let inboxes = INBOXES.lock().clone();
+    for inbox in inboxes {
+        if inbox.event_loop.call_method0(py, "is_closed")?.is_truthy(py)? {
+            INBOXES.lock().retain(|other| !Arc::ptr_eq(other, &inbox));
+            let undelivered = std::mem::take(&mut inbox.queue.lock().deliveries);
+            drop(undelivered);
+        }
+    }
+    Ok(())
+}
+
+pub fn after_fork() {
+    std::mem::forget(std::mem::take(&mut *INBOXES.lock()));
+}
+
+enum Visit {
+    Rung,
+    Polling(Duration),
+}
+
+impl Visit {
+    fn of(self, inbox: &Arc<Inbox>) -> Callback {
+        Callback { inbox: inbox.clone(), visit: self }
+    }
+}
+
+/// What the loop calls.
+#[pyclass(frozen, module = "ferrule._core")]
+struct Callback {
+    inbox: Arc<Inbox>,
+    visit: Visit,
+}
+
+#[pymethods]
+impl Callback {
+    fn __call__(&self, py: Python<'_>) -> PyResult<()> {
+        let inbox = &self.inbox;
+        match self.visit {
+            Visit::Rung => inbox.bell.iter().for_each(bell::Bell::silence),
+            Visit::Polling(patience) => {
+                inbox.poll_scheduled.store(false, Relaxed);
+                if inbox.open_requests.load(Relaxed) == 1 {
+                    inbox.queue.lock().awake = true;
+                    py.detach(|| spin_until(&inbox.has_mail, patience));
+                }
+            }
+        }
+        inbox.deliver(py)
+    }
+}
+
+#[cfg(unix)]
+mod bell {
+    use std::io::{self, Read, Write};
+    use std::os::fd::AsRawFd;
+    use std::os::unix::net::UnixStream;
+
+    /// A socket that the loop watches.
+    pub struct Bell(UnixStream, UnixStream);
+
+    impl Bell {
+        pub fn new() -> io::Result<Option<Self>> {
+            let (watched, rung) = UnixStream::pair()?;
+            watched.set_nonblocking(true)?;
+            rung.set_nonblocking(true)?;
+            Ok(Some(Self(watched, rung)))
+        }
+
+        pub fn descriptor(&self) -> i32 {
+            self.0.as_raw_fd()
+        }
+
+        pub fn ring(&self) {
+            _ = (&self.1).write(&[0]);
+        }
+
+        pub fn silence(&self) {
+            _ = (&self.0).read(&mut [0; 64]);
+        }
+    }
+}
+
+/// The default loop on Windows watches no descriptors, so there is never a bell.
+#[cfg(not(unix))]
+mod bell {
+    pub enum Bell {}
+
+    impl Bell {
+        pub fn new() -> std::io::Result<Option<Self>> {
+            Ok(None)
+        }
+
+        pub fn descriptor(&self) -> i32 {
+            match *self {}
+        }
+
+        pub fn ring(&self) {}
+
+        pub fn silence(&self) {}
+    }
+}

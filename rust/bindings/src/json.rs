@@ -1,0 +1,114 @@
+//! Python objects to JSON and back, with no tree in between.
+
+use std::collections::TryReserveError;
+
+use jiter::{JsonWriter, PythonParse, StringCacheMode};
+use pyo3::exceptions::{PyMemoryError, PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyMapping, PyString, PyTuple};
+
+use crate::text::utf8;
+
+/// As deep as the parser reads.
+pub const MAX_DEPTH: usize = 200;
+
+#[pyfunction]
+pub fn dumps<'py>(value: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyBytes>> {
+    Ok(PyBytes::new(value.py(), &to_vec(value)?))
+}
+
+#[pyfunction]
+pub fn loads<'py>(py: Python<'py>, json: &[u8]) -> PyResult<Bound<'py, PyAny>> {
+    let parser = PythonParse { allow_inf_nan: true, cache_mode: StringCacheMode::All, ..PythonParse::default() };
+    let parsed = parser.python_parse(py, json).or_else(|_| parser.python_parse(py, &ferrule_core::rpc::repair(json)));
+    parsed.map_err(|error| jiter::map_json_error(json, &error))
+}
+
+pub fn to_vec(value: &Bound<'_, PyAny>) -> PyResult<Vec<u8>> {
+    let mut json = Vec::with_capacity(256);
+    append(&mut json, value, MAX_DEPTH)?;
+    Ok(json)
+}
+
+pub fn append(json: &mut Vec<u8>, value: &Bound<'_, PyAny>, max_depth: usize) -> PyResult<()> {
+    let mut writer = JsonWriter::new(json);
+    let written = write(&mut writer, value, max_depth);
+    writer.finish();
+    written.map_err(|Unwritable(error)| error)
+}
+
+struct Unwritable(PyErr);
+
+impl From<PyErr> for Unwritable {
+    fn from(error: PyErr) -> Self {
+        Self(error)
+    }
+}
+
+impl From<TryReserveError> for Unwritable {
+    fn from(error: TryReserveError) -> Self {
+        Self(PyMemoryError::new_err(error.to_string()))
+    }
+}
+
+fn write(writer: &mut JsonWriter, value: &Bound<'_, PyAny>, depth: usize) -> Result<(), Unwritable> {
+    if let Ok(text) = value.cast::<PyString>() {
+        writer.write_str(&utf8(text)?)?;
+    } else if let Ok(dict) = value.cast::<PyDict>() {
+        write_object(writer, dict.iter(), deeper(depth)?)?;
+    } else if let Ok(flag) = value.cast::<PyBool>() {
+        writer.write_bool(flag.is_true())?;
+    } else if value.is_instance_of::<PyInt>() {
+        match value.extract() {
+            Ok(small) => writer.write_i64(small)?,
+            Err(_) => writer.write_raw(value.py().get_type::<PyInt>().call1((value,))?.str()?.to_str()?)?,
+        }
+    } else if let Ok(list) = value.cast::<PyList>() {
+        write_array(writer, list.iter(), deeper(depth)?)?;
+    } else if value.is_none() {
+        writer.write_null()?;
+    } else if let Ok(number) = value.cast::<PyFloat>() {
+        if !number.value().is_finite() {
+            return Err(PyValueError::new_err(format!("JSON has no {number}")).into());
+        }
+        writer.write_f64(number.value())?;
+    } else if let Ok(tuple) = value.cast::<PyTuple>() {
+        write_array(writer, tuple.iter(), deeper(depth)?)?;
+    } else if let Ok(mapping) = value.cast::<PyMapping>() {
+        write_object(writer, mapping.items()?.extract::<Vec<_>>()?.into_iter(), deeper(depth)?)?;
+    } else {
+        return Err(PyTypeError::new_err(format!("JSON has no type for {}", value.get_type().name()?)).into());
+    }
+    Ok(())
+}
+
+fn write_object<'py>(
+    writer: &mut JsonWriter,
+    members: impl Iterator<Item = (Bound<'py, PyAny>, Bound<'py, PyAny>)>,
+    depth: usize,
+) -> Result<(), Unwritable> {
+    writer.start_object()?;
+    for (key, value) in members {
+        match key.cast::<PyString>() {
+            Ok(key) => writer.write_key(&utf8(key)?)?,
+            Err(_) if key.is_exact_instance_of::<PyInt>() => writer.write_key(key.str()?.to_str()?)?,
+            Err(_) => return Err(PyTypeError::new_err(format!("a key is {}, not str", key.get_type().name()?)).into()),
+        }
+        write(writer, &value, depth)?;
+    }
+    Ok(writer.end_object()?)
+}
+
+fn write_array<'py>(
+    writer: &mut JsonWriter,
+    mut items: impl Iterator<Item = Bound<'py, PyAny>>,
+    depth: usize,
+) -> Result<(), Unwritable> {
+    writer.start_array()?;
+    items.try_for_each(|item| write(writer, &item, depth))?;
+    Ok(writer.end_array()?)
+}
+
+fn deeper(depth: usize) -> PyResult<usize> {
+    depth.checked_sub(1).ok_or_else(|| PyValueError::new_err("the value contains itself, or is past limits.max_json_depth"))
+}

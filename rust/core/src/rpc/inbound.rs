@@ -1,0 +1,113 @@
+//! Routes what a server sends: replies to their callers, its own requests to the host.
+
+use bytes::Bytes;
+use jiter::Jiter;
+
+use super::envelope::{Message, scan};
+use super::skim::request_id;
+use super::{Connection, Failure, Outcome};
+use crate::secrets::excerpt;
+
+const EXCERPT_BYTES: usize = 200;
+
+impl Connection {
+    /// Takes one whole message. Returns false if it was not JSON-RPC.
+    pub fn receive(&self, json: &Bytes) -> bool {
+        match scan(json, self.limits.json_depth) {
+            Message::Response { id: Some(id), outcome } => self.answer(id, outcome),
+            Message::Response { id: None, outcome } => self.unmatched(json, outcome),
+            Message::Incoming { method, id: Some(id), whole, .. } => self.asked(&method, &id, whole),
+            Message::Incoming { method, id: None, params, whole } => self.told(&method, params, whole),
+            Message::Batch(messages) => messages.iter().for_each(|message| _ = self.receive(message)),
+            Message::Noise => return self.noise(json),
+        }
+        true
+    }
+
+    /// Fails the call whose reply is past the size limit.
+    pub fn oversized(&self, id: Option<u64>) {
+        let why = format!("a message is larger than {} bytes (limits.max_message_bytes)", self.limits.message_bytes);
+        match id {
+            Some(id) => self.answer(id, Err(Failure::Invalid(why))),
+            None => self.state.lock().oddity = Some(why),
+        }
+    }
+
+    fn answer(&self, id: u64, outcome: Outcome) {
+        let mut state = self.state.lock();
+        state.highest_answered = state.highest_answered.max(id);
+        drop(state);
+        self.finish(id, outcome);
+    }
+
+    /// An error without an id goes to a call only when nothing else that we sent could have caused it.
+    fn unmatched(&self, json: &[u8], outcome: Outcome) {
+        let mut state = self.state.lock();
+        state.oddity = Some(format!("a reply matched no request: {}", excerpt(json, EXCERPT_BYTES)));
+        let owner = state.calls.only().filter(|_| state.highest_answered >= state.first_id_after_notice);
+        drop(state);
+        if let (Some(id), Err(Failure::Rpc(_))) = (owner, &outcome) {
+            self.answer(id, outcome);
+        }
+    }
+
+    fn noise(&self, line: &Bytes) -> bool {
+        let mut state = self.state.lock();
+        state.oddity = Some(format!("it sent text that is not JSON-RPC: {}", excerpt(line, EXCERPT_BYTES)));
+        let opening = state.highest_answered == 0;
+        drop(state);
+        // A banner with no newline runs into the first reply. Later, JSON inside a line is more likely a log of
+        // someone else's reply, and must reach no caller.
+        if opening
+            && let Some(start) = memchr::memmem::find(line, b"{\"")
+            && let Message::Response { id: Some(id), outcome } = scan(&line.slice(start..), self.limits.json_depth)
+        {
+            self.answer(id, outcome);
+        }
+        false
+    }
+
+    fn asked(&self, method: &[u8], id: &[u8], whole: Bytes) {
+        let answer: &[u8] = if method == br#""ping""# {
+            br#","result":{}}"#
+        } else if self.queue_event(whole) {
+            return;
+        } else {
+            br#","error":{"code":-32603,"message":"too many requests"}}"#
+        };
+        self.notify([br#"{"jsonrpc":"2.0","id":"#, id, answer].concat());
+    }
+
+    fn told(&self, method: &[u8], params: Option<Bytes>, whole: Bytes) {
+        match (Jiter::new(method).next_str(), params) {
+            (Ok("notifications/progress"), Some(params)) => {
+                let mut state = self.state.lock();
+                if let Some(call) = progress_token(&params).and_then(|id| state.calls.get_mut(id)) {
+                    call.caller.progress(&params);
+                    call.progress = Some(params);
+                }
+            }
+            // We never ask for log messages, and a flood of them must not crowd out a list change.
+            (Ok("notifications/message"), _) => {}
+            _ => _ = self.queue_event(whole),
+        }
+    }
+
+    fn queue_event(&self, message: Bytes) -> bool {
+        let queued = self.state.lock().events.push(message);
+        self.event_ready.notify_waiters();
+        queued
+    }
+}
+
+fn progress_token(params: &[u8]) -> Option<u64> {
+    let mut jiter = Jiter::new(params).with_allow_inf_nan();
+    let mut key = jiter.next_object_bytes().ok()??;
+    while key != b"progressToken" {
+        jiter.next_skip().ok()?;
+        key = jiter.next_key_bytes().ok()??;
+    }
+    let start = jiter.current_index();
+    jiter.next_skip().ok()?;
+    request_id(jiter.slice_to_current(start).trim_ascii())
+}

@@ -1,0 +1,70 @@
+//! Windows: a Job Object holds a server's processes, and ends them when its last handle closes, as it does if the host dies.
+
+use std::io;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use tokio::process::{Child, ChildStdin, Command};
+use win32job::{ExtendedLimitInfo, Job};
+
+use crate::lock::Lock;
+
+/// Ctrl-C at the console then reaches the host alone.
+const CREATE_NEW_PROCESS_GROUP: u32 = 0x200;
+
+/// A server and all that it starts. Dropping it kills them.
+pub struct Group(Lock<Option<Job>>);
+
+impl Group {
+    pub fn spawn(command: &mut Command) -> io::Result<(Child, Self)> {
+        let job = Job::create_with_limit_info(ExtendedLimitInfo::new().limit_kill_on_job_close())?;
+        let child = command.creation_flags(CREATE_NEW_PROCESS_GROUP).kill_on_drop(true).spawn()?;
+        job.assign_process(child.raw_handle().expect("the child has not been waited for") as isize)?;
+        Ok((child, Self(Lock::new(Some(job)))))
+    }
+
+    /// Windows has no gentler request than the end of input, which the server has already had.
+    pub fn terminate(&self) {
+        self.kill();
+    }
+
+    pub fn kill(&self) {
+        self.0.lock().take();
+    }
+
+    pub async fn emptied(&self, _patience: Duration) {}
+}
+
+pub fn exit_status(status: ExitStatus) -> Option<i32> {
+    status.code()
+}
+
+pub struct Stdin {
+    pub writer: ChildStdin,
+}
+
+impl Stdin {
+    pub fn new(writer: ChildStdin) -> io::Result<Self> {
+        Ok(Self { writer })
+    }
+
+    /// An anonymous pipe cannot be written without the risk of blocking, so the runtime writes everything.
+    pub fn write_now(&mut self, _bytes: &[u8]) -> usize {
+        0
+    }
+}
+
+/// Pipes keep the size that they were made with.
+pub struct Widener;
+
+impl Widener {
+    pub fn of<Pipe>(_pipe: &Pipe) -> Self {
+        Self
+    }
+
+    pub fn saw(&mut self, _length: usize) {}
+}
+
+pub fn reserve_descriptors() {}
+
+pub fn after_fork() {}
