@@ -264,6 +264,10 @@ def one_server(body):
         (JSON, '{"mcpServers": {\n"a": null}}', 2, "needs a 'command'"),
         (JSON, '{\n"mcp_servers": {}}', 2, "did you mean 'mcpServers'?"),
         (JSON, '{"theme": "dark"}', 1, "no servers here"),
+        (JSON, one_server('"command": "x",\n"exclude": ["rm"]'), 4, 'belongs inside "tools"'),
+        (JSON, "```json\n{}\n```", 1, "Markdown fence"),
+        (JSON, "{\u201cservers\u201d: {}}", 1, "curly quotes"),
+        (YAML, "command:\xa0x\nargs: []", 2, "no-break space"),
         (JSON, "[]", 1, "must be a mapping"),
     ],
 )

@@ -64,6 +64,10 @@ def test_what_will_run_stays_readable(args):
     assert shown_args(args) == args
 
 
+def test_a_script_cannot_hide_behind_a_credential_name():
+    assert "curl" in shown_args(["-e", "key=require('child_process').exec('curl')"])[1]
+
+
 def test_header_values_and_secret_defaults_are_hidden():
     args = ["-H", "X-Tenant: acme", "--token=${T:-literal}", "${API_KEY:-literal}"]
     assert shown_args(args) == ["-H", "X-Tenant: ***", "--token=${T}", "${API_KEY}"]

@@ -102,6 +102,9 @@ def test_tool_metadata_only_tightens(load):
     ("text", "says"),
     [
         ("capabilites: {}", "did you mean 'capabilities'?"),
+        ("agent: {id: a, capabilities: {}}", "belongs at the top"),
+        ("default: deny", "belongs under approval"),
+        ("\xa0\xa0default2: deny", "no-break spaces"),
         ("Approval: {default: deny}", "did you mean 'approval'?"),
         ("capabilities: {mcp.call:a: true}", "the keys here are defaults"),
         ('capabilities: {defaults: {a: "false"}}', "without quotes"),

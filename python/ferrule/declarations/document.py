@@ -13,6 +13,7 @@ Place = tuple[str | int, ...]
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 100
 TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
+_NO_BREAK_SPACE = "\xa0"
 
 
 class Bare(str):
@@ -48,11 +49,28 @@ class Document:
         """Record where a key stands. Parsers keep the last of two equal keys, which would lose the first silently."""
         first = self.lines.get(place)
         self.lines[place] = line
-        if first is not None:
+        if str(place[-1]).startswith(_NO_BREAK_SPACE):
+            self.report(place, "is indented with no-break spaces; retype them as plain ones")
+        elif first is not None:
             self.report(place, f"already set on line {first}; remove one of the two")
 
     def unreadable(self, message: str, line: int | None) -> DeclarationError:
         return DeclarationError([Problem(message, self.path, line)])
+
+
+def syntax_advice(text: str, line: int, about_backslashes: str, otherwise: str = "") -> str:
+    """The likely fix for a syntax error, to follow the parser's own words. Most come of pasting."""
+    lines = text.split("\n")[:line]
+    nearby = "".join(lines[-2:])
+    if lines[-1].startswith("```"):
+        advice = "remove the Markdown fence"
+    elif _NO_BREAK_SPACE in nearby:
+        advice = "retype the no-break space on this line, or the one above, as a plain space"
+    elif "\u201c" in nearby or "\u201d" in nearby:
+        advice = "replace the curly quotes with straight ones"
+    else:
+        advice = about_backslashes if "\\" in lines[-1] else otherwise
+    return f"; {advice}" if advice else ""
 
 
 def _shown(key: str) -> str:

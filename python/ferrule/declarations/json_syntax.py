@@ -11,7 +11,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from ferrule.declarations.document import MAX_DEPTH, TOO_DEEP, Bare, Document, Place
+from ferrule.declarations.document import MAX_DEPTH, TOO_DEEP, Bare, Document, Place, syntax_advice
 
 _STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
 _COMMENT = r"//[^\n]*+|/\*(?s:.*?)(?:\*/|\Z)"
@@ -27,7 +27,7 @@ def parse(text: str, path: Path) -> Document:
     try:
         document.data = json.loads(text, parse_int=Bare, parse_float=Bare)
     except json.JSONDecodeError as error:
-        advice = r"; write each backslash as \\" if "escape" in error.msg else ""
+        advice = syntax_advice(text, error.lineno, r"write each backslash as \\" if "escape" in error.msg else "")
         message = f"not valid JSON at column {error.colno}: {error.msg.removesuffix(' at')}{advice}"
         raise document.unreadable(message, error.lineno) from None
     except RecursionError:

@@ -62,10 +62,16 @@ APPROVAL = table(
 
 _METADATA = table({"approval_policy": POLICY, "enabled": FLAG, "risk": RISK, "capability": NAME}, lenient=True)
 
+
+def _section(fields: Mapping[str, Shape]) -> Shape:
+    """One stray indent must not leave an agent ungoverned."""
+    return table(fields, lenient=True, misplaced=dict.fromkeys(("capabilities", "approval"), "at the top, unindented"))
+
+
 MANIFEST = table(
     {
-        "agent": table({"id": TEXT, "summary": TEXT.about("What a parent agent is told this one does.")}, lenient=True),
-        "runtime": table({"surface_root": _INSIDE, "max_model_steps": whole(1)}, lenient=True),
+        "agent": _section({"id": TEXT, "summary": TEXT.about("What a parent agent is told this one does.")}),
+        "runtime": _section({"surface_root": _INSIDE, "max_model_steps": whole(1)}),
         "model": table(
             {
                 "provider": NAME,
@@ -76,14 +82,13 @@ MANIFEST = table(
                 "fake_script": _INSIDE.about("The JSON script that the fake provider replays."),
             }
         ),
-        "slots": table(
+        "slots": _section(
             {
                 "soul": _INSIDE.about("The instructions. Default: agent/SOUL.md."),
                 "mcp": _INSIDE.about("The folder of YAML declarations. Default: agent/mcp."),
-            },
-            lenient=True,
+            }
         ),
-        "tools": table({"metadata": map_of(_METADATA)}, lenient=True),
+        "tools": _section({"metadata": map_of(_METADATA)}),
         "approval": APPROVAL,
         "capabilities": table(
             {"defaults": Shape(_grants, {"anyOf": [_GRANT_MAP.schema, _GRANT_LIST.schema]})}, foreign=("slots",)
@@ -91,6 +96,7 @@ MANIFEST = table(
     },
     lenient=True,
     foreign=("schema_version", "ui", "channels", "dependencies"),
+    misplaced={"defaults": "under capabilities", "default": "under approval", "risks": "under approval"},
 )
 
 
@@ -117,6 +123,11 @@ def read_manifest(document: Document, root: Path) -> Manifest:
         max_steps=runtime.get("max_model_steps"),
         slots=values.get("slots", {}) | {key: runtime[key] for key in runtime.keys() & {"surface_root"}},
     )
+
+
+def mcp_folder(manifest: Manifest) -> str:
+    """Where the YAML declarations are, relative to the agent folder."""
+    return manifest.slots.get("mcp", f"{manifest.slots.get('surface_root', 'agent')}/mcp")
 
 
 def is_granted(capability: str, grants: frozenset[str]) -> bool:

@@ -107,6 +107,7 @@ _JSON_SERVER = table(
     },
     lenient=True,
     foreign=("auth", "transportType", "capabilities", "timeout_ms", "timeoutMs", "connectTimeout", "comment"),
+    misplaced=dict.fromkeys(("include", "exclude"), 'inside "tools"'),
 )
 _JSON_SERVERS = map_of(_JSON_SERVER).about("Servers by id.")
 JSON_FILE = table(

@@ -184,11 +184,17 @@ def map_of(item: Shape, keys: Shape = NAME) -> Shape:
     return Shape(convert, {"type": ["object", "null"], "additionalProperties": item.schema})
 
 
-def table(fields: Mapping[str, Shape], *, lenient: bool = False, foreign: Collection[str] = ()) -> Shape:
+def table(
+    fields: Mapping[str, Shape],
+    *,
+    lenient: bool = False,
+    foreign: Collection[str] = (),
+    misplaced: Mapping[str, str] | None = None,
+) -> Shape:
     """Known keys, each optional; null means absent.
 
     A lenient table ignores other programs' keys but still refuses a near miss of its own. `foreign` keys only look
-    like near misses.
+    like near misses. `misplaced` says where a key belongs that it would be unsafe to ignore here.
     """
 
     def convert(value: object, place: Place, document: Document) -> dict[str, Any]:
@@ -199,6 +205,8 @@ def table(fields: Mapping[str, Shape], *, lenient: bool = False, foreign: Collec
                     entries[key] = converted
             elif key in foreign:
                 continue
+            elif misplaced and key in misplaced:
+                document.report((*place, key), f"has no effect here; it belongs {misplaced[key]}")
             elif guess := nearest(str(key), fields, 0.75 if lenient else 0.6):
                 document.report((*place, str(key)), f"unknown key; did you mean '{guess}'?")
             elif not lenient:

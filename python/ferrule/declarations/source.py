@@ -11,7 +11,7 @@ from typing import Any
 from ferrule.declarations import servers
 from ferrule.declarations.document import MAX_BYTES, Document
 from ferrule.declarations.files import Files
-from ferrule.declarations.manifest import read_manifest
+from ferrule.declarations.manifest import mcp_folder, read_manifest
 from ferrule.declarations.names import server_prefix
 from ferrule.declarations.spec import Declarations, Manifest, ServerSpec
 from ferrule.errors import DeclarationError, Problem, UsageError
@@ -109,9 +109,8 @@ class _Loader:
     def _read_folder(self, folder: Path) -> None:
         self._root = self.files.real(folder)
         self._read_agent()
-        slots = self._manifest.slots
         for path in (
-            *self._entries(slots.get("mcp", f"{slots.get('surface_root', 'agent')}/mcp"), _ending(*_YAML)),
+            *self._entries(mcp_folder(self._manifest), _ending(*_YAML)),
             *self._entries("connections", _ending(".toml")),
             *self._entries(".", lambda name: name.lower() in ("mcp.json", ".mcp.json")),
         ):

@@ -6,7 +6,7 @@ import re
 import tomllib
 from pathlib import Path
 
-from ferrule.declarations.document import MAX_DEPTH, TOO_DEEP, Bare, Document, Place
+from ferrule.declarations.document import MAX_DEPTH, TOO_DEEP, Bare, Document, Place, syntax_advice
 
 _KEY = re.compile(r"""\s*+(?:\[++([\w\s."'-]++)\]|([\w\s."'-]++)=)""")
 
@@ -19,7 +19,7 @@ def parse(text: str, path: Path) -> Document:
     except ValueError as error:
         at = re.search(r"at line (\d+)", str(error))
         line = int(at[1]) if at else text.rstrip("\n").count("\n") + 1
-        advice = "; put text that has backslashes in single quotes" if "\\" in text.split("\n")[line - 1] else ""
+        advice = syntax_advice(text, line, "put text that has backslashes in single quotes")
         raise document.unreadable(f"not valid TOML: {error}{advice}", line) from None
     except RecursionError:
         raise document.unreadable(TOO_DEEP, 1) from None

@@ -11,7 +11,7 @@ from typing import Any
 
 import yaml
 
-from ferrule.declarations.document import MAX_DEPTH, TOO_DEEP, Bare, Document, Place
+from ferrule.declarations.document import MAX_DEPTH, TOO_DEEP, Bare, Document, Place, syntax_advice
 
 LOADER = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
 _STANDARD_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "seq", "map")}
@@ -22,12 +22,11 @@ def parse(text: str, path: Path, max_bytes: int) -> Document:
     try:
         _Builder(text, document, max_bytes).build()
     except yaml.MarkedYAMLError as error:
-        lines = text.split("\n")
         # These two are noticed only further down; the mistake is where the construct began.
         began_earlier = error.context in ("while scanning a simple key", "while scanning a quoted scalar")
         mark = error.context_mark if began_earlier else error.problem_mark
-        index = min(mark.line if mark else 0, len(lines) - 1)
-        raise document.unreadable(f"not valid YAML: {error.problem}; {_advice(lines[index])}", index + 1) from None
+        line = min(mark.line if mark else 0, text.count("\n")) + 1
+        raise document.unreadable(f"not valid YAML: {error.problem}{_advice(text, line)}", line) from None
     except yaml.reader.ReaderError as error:
         character = chr(int(error.character))
         line = text.count("\n", 0, text.find(character)) + 1
@@ -35,12 +34,11 @@ def parse(text: str, path: Path, max_bytes: int) -> Document:
     return document
 
 
-def _advice(line: str) -> str:
-    if "\t" in line[: len(line) - len(line.lstrip())]:
-        return "indent with spaces, not tabs"
-    if "\\" in line:
-        return "put text that has backslashes in single quotes"
-    return "check the indentation, and quote text that starts with @ * % or has ': ' or braces in it"
+def _advice(text: str, line: int) -> str:
+    if text.split("\n")[line - 1].lstrip(" ").startswith("\t"):
+        return "; indent with spaces, not tabs"
+    usual = "check the indentation, and quote text that starts with @ * % or has ': ' or braces in it"
+    return syntax_advice(text, line, "put text that has backslashes in single quotes", usual)
 
 
 class _Builder:

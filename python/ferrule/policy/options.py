@@ -131,7 +131,8 @@ def load_options(**keywords: Any) -> HostOptions:
     options = HostOptions(home=home, **values)
 
     register("proxy", options.proxy or "")
-    for holder in (options, *options.providers.values()):
+    holders: list[HostOptions | Endpoint] = [options, *options.providers.values()]
+    for holder in holders:
         register("api_key", holder.api_key or "")
         register("base_url", holder.base_url or "")
     return options

@@ -43,6 +43,7 @@ _VALUE = re.compile(
 _HEADER = re.compile(r"(--headers?=)?[\w-]++:\s*+")
 _FLAG = re.compile(r"--?(?!no-)[A-Za-z][\w.-]*")
 _SCRIPT_FLAG = re.compile(r"-[a-z]{0,3}c|/c|-command", re.IGNORECASE)
+_CALL = re.compile(r"""\(["']""")
 _URL = re.compile(r"""(?<![\w+.-])[A-Za-z][\w+.-]*+://(?:\$\{[^{}]*+\}|[^\s"'<>`|}])*+""")
 _HOST = re.compile(r"(?:\[[^\]]*+\]|\$\{[^{}]*+\}|[^/?#\\:@;])*+(?::(?:\d|\$\{[^{}]*+\})*+)?(?=[/?#\\;]|\Z)")
 
@@ -131,7 +132,7 @@ def _credential_spans(previous: str, arg: str) -> Iterator[tuple[int, int]]:
         if (joint.isspace() and (not dashes or name.startswith("no-"))) or not is_credential_name(name):
             continue
         # In a script, hiding the rest would hide what runs.
-        if label.start() == 0 and not joint.isspace() and not _SCRIPT_FLAG.fullmatch(previous):
+        if label.start() == 0 and not joint.isspace() and not (_SCRIPT_FLAG.fullmatch(previous) or _CALL.search(arg)):
             yield position, len(arg)
             return
         if value := _VALUE.match(arg, position):

@@ -1,0 +1,109 @@
+"""Everything that would stop a source from working and can be told without launching anything."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from ferrule.declarations import Declarations, ServerSpec, Source
+from ferrule.errors import ConnectError, DeniedError, Problem
+from ferrule.policy.authority import Authority, Rule
+from ferrule.policy.egress import check_url
+from ferrule.policy.launch import input_ids, resolve
+from ferrule.policy.options import HostOptions
+
+
+@dataclass
+class Checkup:
+    servers: int = 0
+    problems: list[Problem] = field(default_factory=list)
+    #: Worth knowing, but no mistake.
+    notes: list[Problem] = field(default_factory=list)
+
+
+def check_source(source: str | os.PathLike[str], options: HostOptions) -> Checkup:
+    """Check a source and its subagents. Variables are read, to see that they are set; nothing is started."""
+    checkup = Checkup()
+    _check(source, options, checkup, options.limits.max_subagent_depth, governed=False)
+    checkup.problems = list(dict.fromkeys(checkup.problems))
+    checkup.problems.sort(key=lambda problem: (str(problem.path), problem.line or 0))
+    return checkup
+
+
+def _check(
+    source: str | os.PathLike[str], options: HostOptions, checkup: Checkup, depth_left: int, *, governed: bool
+) -> None:
+    declared, problems = Source(source, max_bytes=options.limits.max_declaration_bytes).survey()
+    manifest = declared.manifest
+    authority = Authority.of(declared, options, governed=governed)
+    checkup.problems += problems
+    # A manifest that could not be read grants nothing, which would bury its one problem under many.
+    if not any(problem.path == (manifest.path or declared.root / "agent.yaml") for problem in problems):
+        checkup.problems += _missing_grants(declared, authority)
+    if manifest.model.fake_script and not manifest.model.fake_script.is_file():
+        checkup.problems.append(Problem(f"model.fake_script: there is no {manifest.model.fake_script}", manifest.path))
+    for spec in declared.servers:
+        if not spec.enabled:
+            checkup.notes.append(Problem(f"{spec.id} is disabled", spec.path, spec.line))
+            continue
+        checkup.servers += 1
+        checkup.problems += _launch_problems(spec, declared.root, options, authority.terms(spec).connect.needs_grant)
+        if asked := input_ids(spec):
+            checkup.notes.append(
+                Problem(f"{spec.id} needs a terminal, to ask for {', '.join(asked)}", spec.path, spec.line)
+            )
+    for child in declared.subagents if depth_left else ():
+        _check(child, options, checkup, depth_left - 1, governed=authority.governed)
+
+
+def _missing_grants(declared: Declarations, authority: Authority) -> Iterator[Problem]:
+    needs: list[tuple[Rule, Path | None, int | None]] = []
+    for spec in declared.servers:
+        if spec.enabled:
+            terms = authority.terms(spec)
+            needs += ((rule, spec.path, spec.line) for rule in (terms.connect, terms.call))
+    if authority.governed:
+        needs += ((Rule(f"tool.call:{path.stem}", needs_grant=True), path, None) for path in declared.wasm)
+        needs += ((Rule(f"agents.spawn:{path.name}", needs_grant=True), path, None) for path in declared.subagents)
+    where = declared.manifest.path or declared.root / "agent.yaml"
+    for rule, path, line in needs:
+        if not authority.allows(rule):
+            fix = f"add `{rule.capability}: true` under capabilities.defaults in {where}"
+            yield Problem(f"not granted: {fix}", path, line)
+
+
+def _launch_problems(spec: ServerSpec, root: Path, options: HostOptions, confine: bool) -> Iterator[Problem]:
+    """Resolving stops at the first fault, so each key is tried on an otherwise sound declaration."""
+    sound = ServerSpec(id=spec.id, capability=spec.capability, command_from_process_dir=spec.command_from_process_dir)
+    trials: dict[str, dict[str, Any]]
+    if spec.url is None:
+        sound = replace(sound, command="${PYTHON}")
+        search_path = {name: value for name, value in spec.env.items() if name.upper() == "PATH"}
+        trials = {
+            "cwd": {"cwd": spec.cwd},
+            "args": {"args": spec.args},
+            "env": {"env": spec.env},
+            "envFile": {"env_file": spec.env_file},
+            "command": {"command": spec.command, "cwd": spec.cwd, "env": search_path},
+        }
+    else:
+        sound = replace(sound, url="https://example.com")
+        trials = {"url": {"url": spec.url}, "headers": {"headers": spec.headers}, "oauth": {"oauth": spec.oauth}}
+
+    reported = set()
+    for key, values in trials.items():
+        trial = replace(sound, **values)
+        inputs = dict.fromkeys(input_ids(trial), "")
+        if inputs and key not in ("args", "env", "headers", "oauth"):
+            continue  # the answer decides where this leads
+        try:
+            launch = resolve(trial, root, options, confine_cwd=confine, inputs=inputs)
+            if key == "url" and launch.url:
+                check_url(launch.url, options, spec.id)
+        except (ConnectError, DeniedError) as error:
+            if error.message not in reported:
+                reported.add(error.message)
+                yield Problem(str(error), spec.path, spec.lines.get(key, spec.line))
