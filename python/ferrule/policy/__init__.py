@@ -1,0 +1,1 @@
+"""Who may do what: grants, approvals, trust, secrets and the operator's options."""

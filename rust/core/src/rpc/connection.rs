@@ -170,8 +170,7 @@ impl Connection {
     fn take_back(&self, id: u64, reason: &str) -> Option<(Call, bool)> {
         let (call, next) = self.remove(id)?;
         let withdrawn = if call.sent_at.is_some() { self.wire.withdraw(id) } else { Withdrawn::NeverSent };
-        // Until something has been answered, this is the handshake, which must not be cancelled.
-        if withdrawn == Withdrawn::Sent && self.state.lock().highest_answered > 0 {
+        if withdrawn == Withdrawn::Sent {
             let params = format!(r#"{{"requestId":{id},"reason":"{reason}"}}"#);
             self.notify(format!(r#"{{"jsonrpc":"2.0","method":"notifications/cancelled","params":{params}}}"#).into());
         }

@@ -1,0 +1,153 @@
+"""The Rust core. Private: the public API is in `ferrule`."""
+
+import os
+from collections.abc import Callable, Generator, Mapping, Sequence
+from typing import Any, Generic, TypedDict, TypeVar, final
+
+_T_co = TypeVar("_T_co", covariant=True)
+
+VERSION: str
+
+class Failure(Exception):
+    """A request did not succeed. `args` is `(kind, details)`; `protocol.failures` makes it a FerruleError."""
+
+    args: tuple[str, dict[str, Any]]
+
+class _Ending(TypedDict):
+    reason: str
+    exit_status: int | None
+    stderr: str
+
+@final
+class Pending(Generic[_T_co]):
+    """Work on the runtime. Await it once, directly, in a task; cancelling that task cancels the work."""
+
+    def __await__(self) -> Generator[Any, None, _T_co]: ...
+
+@final
+class Reply:
+    """A JSON-RPC result: valid JSON, not yet converted."""
+
+    @property
+    def is_error(self) -> bool: ...
+    @property
+    def complete(self) -> bool:
+        """False when `resultType` is anything but `complete`."""
+    def value(self) -> dict[str, Any]:
+        """Convert it, afresh each time."""
+
+@final
+class Template:
+    """The unchanging part of a request. Requests made `in_turn` go one at a time, and `timeout` starts with the turn."""
+
+    def __new__(
+        cls,
+        method: str,
+        params: dict[str, Any],
+        meta: dict[str, Any],
+        *,
+        headers: Sequence[tuple[str, str]] | None = None,
+        timeout: float | None = None,
+        in_turn: bool = False,
+    ) -> Template: ...
+
+@final
+class Connection:
+    """One JSON-RPC peer, usable from any thread or loop. It closes when it is collected."""
+
+    @staticmethod
+    def spawn(
+        label: str,
+        command: tuple[str, Sequence[str]],
+        env: Mapping[str, str],
+        cwd: str,
+        log: os.PathLike[str],
+        limits: tuple[int, int],
+    ) -> Pending[Connection]:
+        """Launch a stdio server. `limits` are the bytes and the depth of a message. Raises OSError."""
+    @staticmethod
+    def http(egress: Egress, url: str, headers: dict[str, str], sse: bool, json_depth: int) -> Connection:
+        """A remote server. Nothing is sent until the first request. Raises ValueError for a bad header."""
+    def authorize(self, value: str) -> None:
+        """Replace the Authorization header of all later requests."""
+    def request(
+        self,
+        template: Template,
+        arguments: Mapping[str, Any] | None = None,
+        timeout: float | None = None,
+        progress: Callable[[dict[str, Any]], object] | None = None,
+        /,
+    ) -> Pending[Reply]:
+        """Send at once. With `arguments` it is a tool call. Raises TypeError or ValueError for what is not JSON."""
+    def request_blocking(
+        self, template: Template, arguments: Mapping[str, Any] | None, timeout: float | None, /
+    ) -> Reply:
+        """As `request`, waiting on this thread."""
+    def notify(self, message: dict[str, Any]) -> None:
+        """Send a whole notification or response."""
+    def next_event(self) -> Pending[dict[str, Any] | None]:
+        """The server's next request or notification; None once the connection has ended."""
+    def close(self) -> Pending[None]:
+        """Fail open requests now; done when the process or the sockets are gone."""
+    @property
+    def ending(self) -> _Ending | None: ...
+    @property
+    def oddity(self) -> str | None:
+        """The latest thing that the server sent and nobody could use."""
+    @property
+    def pid(self) -> int | None: ...
+    @property
+    def stderr(self) -> str:
+        """The last whole lines of stderr, scrubbed."""
+
+@final
+class Egress:
+    """The operator's network options. `limit` is a message's bytes. Raises ValueError for a malformed option."""
+
+    def __new__(
+        cls,
+        allow_private: Sequence[str],
+        resolve: Sequence[tuple[str, Sequence[str]]],
+        proxy: str | None,
+        ca_bundle: os.PathLike[str] | None,
+        limit: int,
+    ) -> Egress: ...
+    def refusal(self, url: str) -> str | None:
+        """Why the URL may not be used, as far as that is known without DNS."""
+
+#: The method, URL, headers, body, and whether to follow redirects.
+_Outgoing = tuple[str, str, dict[str, str], bytes, bool]
+
+@final
+class HttpClient:
+    """A connection pool. Unless it is `trusted`, the guard checks every request and hop."""
+
+    def __new__(cls, egress: Egress, trusted: bool) -> HttpClient: ...
+    def request(self, outgoing: _Outgoing, timeout: float) -> Pending[tuple[int, dict[str, str], bytes]]: ...
+    def stream(self, outgoing: _Outgoing, timeout: float) -> Pending[tuple[int, dict[str, str], HttpStream]]: ...
+
+@final
+class HttpStream:
+    """A body that is still arriving."""
+
+    def read(self) -> Pending[bytes]: ...
+    def events(self) -> Pending[list[tuple[str, str]]]:
+        """The names and data of the next server-sent events; none once the body has ended."""
+    def close(self, drain: bool) -> None:
+        """With `drain`, the connection returns to the pool if the body is about to end."""
+
+def start_runtime() -> None: ...
+def dumps(value: object) -> bytes:
+    """Compact JSON. Lone surrogates become U+FFFD."""
+
+def loads(json: bytes) -> Any:
+    """Parse JSON, mending invalid UTF-8 and lone surrogates. Raises ValueError."""
+
+def add_secret(value: str) -> None:
+    """Make a value known to `scrub`, for the life of the process."""
+
+def scrub(text: str) -> str:
+    """`text` with every known secret replaced."""
+
+def append_log(path: os.PathLike[str], lines: bytes, max_bytes: int) -> None:
+    """Scrub whole lines and append them to a private, rotated file that many processes may share."""

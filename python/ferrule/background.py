@@ -1,0 +1,199 @@
+"""The one background loop, on which every server's lifecycle runs, and the ways on and off it.
+
+Because servers belong to this loop and not to the caller's, a session can be used from any thread or loop, and can
+outlive the loop that opened it. Ordinary tool calls never come here.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import concurrent.futures
+import contextvars
+import inspect
+import os
+import queue
+import threading
+from collections import deque
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
+
+from ferrule._core import start_runtime
+from ferrule.errors import UsageError
+
+T = TypeVar("T")
+
+_loop: asyncio.AbstractEventLoop | None = None
+_starting = threading.Lock()
+_tasks: set[asyncio.Task[Any]] = set()
+
+
+class _BlockedThread:
+    """A thread inside `wait`. It runs the callbacks of the work that it waits for."""
+
+    def __init__(self) -> None:
+        self.jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self.waiting = True
+
+
+#: Whoever the running code works for, and so where their callbacks run.
+_caller: contextvars.ContextVar[asyncio.AbstractEventLoop | _BlockedThread | None]
+_caller = contextvars.ContextVar("caller", default=None)
+
+
+def loop() -> asyncio.AbstractEventLoop:
+    global _loop
+    with _starting:
+        if _loop is None:
+            start_runtime()
+            _loop = asyncio.SelectorEventLoop()
+            threading.Thread(target=_loop.run_forever, name="ferrule-loop", daemon=True).start()
+        return _loop
+
+
+def is_current() -> bool:
+    return _loop is not None and asyncio._get_running_loop() is _loop
+
+
+async def run(work: Coroutine[Any, Any, T]) -> T:
+    """Await `work` on the background loop, from any loop."""
+    if is_current():
+        return await work
+    return await asyncio.wrap_future(_submit(work, asyncio.get_running_loop(), loop()))
+
+
+def wait(work: Coroutine[Any, Any, T]) -> T:
+    """Block until `work` has run on the background loop. Ctrl-C cancels it."""
+    if is_current():
+        work.close()
+        raise UsageError("a blocking call from inside ferrule's own loop would never return; use the async API here")
+    thread = _BlockedThread()
+    future = _submit(work, thread, loop())
+    future.add_done_callback(lambda _: thread.jobs.put(None))
+    try:
+        while job := thread.jobs.get():
+            job()
+        return future.result()
+    finally:
+        thread.waiting = False
+        future.cancel()
+
+
+def start(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    """Start a task on the running loop that outlives its caller, and so works for none."""
+    context = contextvars.copy_context()
+    context.run(_caller.set, None)
+    task = asyncio.get_running_loop().create_task(work, context=context)
+    _tasks.add(task)
+    task.add_done_callback(_forget)
+    return task
+
+
+def callers_loop() -> asyncio.AbstractEventLoop | None:
+    """The user's event loop that the running code works for, if there is one."""
+    caller = _caller.get() if is_current() else asyncio.get_running_loop()
+    return caller if isinstance(caller, asyncio.AbstractEventLoop) else None
+
+
+async def call_back(function: Callable[..., Any], *args: Any, home: asyncio.AbstractEventLoop | None = None) -> Any:
+    """Run a user's function, sync or async, where they expect it: on their loop, or in their blocked thread.
+
+    Work that no caller waits for uses `home`, or else a thread of its own.
+    """
+    if not is_current():
+        return await _settled(function(*args))
+    caller = _caller.get() or home
+    if isinstance(caller, asyncio.AbstractEventLoop) and caller.is_running():
+        return await asyncio.wrap_future(_submit(call_back(function, *args), None, caller))
+    if isinstance(caller, _BlockedThread) and caller.waiting:
+        return await _settled(await _handed_to(caller.jobs.put, partial(function, *args)))
+    return await _settled(await in_thread(function, *args))
+
+
+async def in_thread(function: Callable[..., T], *args: Any) -> T:
+    """Like `asyncio.to_thread`, but a function that never returns cannot keep the process from exiting."""
+    job = partial(contextvars.copy_context().run, function, *args)
+    return await _handed_to(lambda run: threading.Thread(target=run, daemon=True).start(), job)
+
+
+class AnyLoopLock:
+    """A fair async lock that tasks on different loops can share."""
+
+    def __init__(self) -> None:
+        self._guard = threading.Lock()
+        self._turns: deque[concurrent.futures.Future[None]] = deque()
+        self._held = False
+
+    async def __aenter__(self) -> None:
+        with self._guard:
+            if not self._held:
+                self._held = True
+                return
+            turn: concurrent.futures.Future[None] = concurrent.futures.Future()
+            self._turns.append(turn)
+        try:
+            await asyncio.wrap_future(turn)
+        except BaseException:
+            if not turn.cancel():
+                await self.__aexit__()
+            raise
+
+    async def __aexit__(self, *exception: object) -> None:
+        with self._guard:
+            while self._turns:
+                if (turn := self._turns.popleft()).set_running_or_notify_cancel():
+                    turn.set_result(None)
+                    return
+            self._held = False
+
+
+def _submit(
+    work: Coroutine[Any, Any, T],
+    caller: asyncio.AbstractEventLoop | _BlockedThread | None,
+    target: asyncio.AbstractEventLoop,
+) -> concurrent.futures.Future[T]:
+    context = contextvars.copy_context()
+    context.run(_caller.set, caller)
+    return context.run(asyncio.run_coroutine_threadsafe, work, target)
+
+
+async def _handed_to(runner: Callable[[Callable[[], None]], None], function: Callable[[], T]) -> T:
+    future: concurrent.futures.Future[T] = concurrent.futures.Future()
+
+    def job() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(function())
+            except Exception as error:
+                future.set_exception(error)
+            except BaseException:
+                # Ctrl-C or an exit is the running thread's to handle; on the background loop it would stop it.
+                future.set_exception(concurrent.futures.CancelledError())
+                raise
+
+    runner(job)
+    return await asyncio.wrap_future(future)
+
+
+async def _settled(value: Any) -> Any:
+    return await value if inspect.isawaitable(value) else value
+
+
+def _forget(task: asyncio.Task[Any]) -> None:
+    _tasks.discard(task)
+    # Its waiters may all have left; that is no reason for asyncio to print its error.
+    with suppress(asyncio.CancelledError):
+        task.exception()
+
+
+def _after_fork() -> None:
+    global _loop, _starting
+    # The parent's loop is kept from the collector: closing it here would change the parent's epoll set.
+    _inherited.append(_loop)
+    _loop, _starting = None, threading.Lock()
+
+
+_inherited: list[object] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

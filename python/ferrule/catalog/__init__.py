@@ -1,0 +1,1 @@
+"""A session's servers and tools over time: admission, discovery, refresh and close."""

@@ -1,0 +1,177 @@
+"""Keeps a session's servers and tools in step with its files. All but `is_current` runs on the background loop."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from ferrule import background
+from ferrule.catalog.consent import Consent
+from ferrule.catalog.context import Context
+from ferrule.catalog.diagnostics import Diagnostic
+from ferrule.catalog.entry import Entry
+from ferrule.catalog.local import LocalTools
+from ferrule.catalog.states import FAILURE_CACHED, Action, Finding, State, action
+from ferrule.declarations import Declarations, Source
+from ferrule.declarations.names import server_prefix
+from ferrule.errors import DeclarationError, FerruleError, Problem, UnknownToolError, UsageError
+from ferrule.policy.authority import Authority
+from ferrule.tools.base import Tool
+from ferrule.tools.registry import Registry, unknown_tool
+
+CLOSED = "this session is closed"
+
+
+class Catalog:
+    declarations: Declarations
+
+    def __init__(self, source: Source, context: Context, local: LocalTools, parent: Catalog | None = None) -> None:
+        self.registry = Registry(context.gate, self._explain_missing)
+        self.entries: dict[str, Entry] = {}
+        self.diagnostics: tuple[Diagnostic, ...] = ()
+        self.closed = False
+        self._source = source
+        self._context = context
+        self._local = local
+        self._consent: Consent | None = parent._consent if parent else None
+        self._governed: bool = parent is not None and parent._governed
+        self._loaded = False
+        self._problems: Sequence[Problem] = ()
+        self._clashes: list[Problem] = []
+        self._refreshing = asyncio.Lock()
+        self._closing: set[asyncio.Task[None]] = set()
+
+    def is_current(self) -> bool:
+        """Whether a refresh would do nothing. Safe on any thread."""
+        if self.closed or self._refreshing.locked() or not self._loaded or self._problems or self._clashes:
+            return False
+        idle = all(action(entry.state, self._age(entry)) is Action.KEEP for entry in tuple(self.entries.values()))
+        return idle and not self._source.changed()
+
+    async def open(self) -> None:
+        """As `refresh`, but a server that the agent requires must connect."""
+        await self.refresh()
+        for entry in self.entries.values():
+            if entry.spec.required and entry.state is not State.READY:
+                raise entry.diagnostics[0].error
+
+    async def refresh(self) -> None:
+        async with self._refreshing:
+            if self.closed:
+                raise UsageError(CLOSED)
+            try:
+                if not self._loaded or self._source.changed():
+                    await self._reload()
+                if not self._problems:
+                    await self._connect([entry for entry in self.entries.values() if self._is_due(entry)])
+            finally:
+                self._publish()
+            if problems := self._problems or self._clashes:
+                raise DeclarationError(problems)
+
+    async def close(self) -> None:
+        self.closed = True
+        self._retire(list(self.entries))
+        self._local.close()
+        self._publish()
+        if self._closing:
+            await asyncio.wait(self._closing)
+
+    async def _reload(self) -> None:
+        # Until this has run to its end, the next refresh must start over.
+        self._loaded = False
+        declarations, self._problems = self._source.survey()
+        if self._problems:
+            declarations = self._salvage(declarations)
+        self.declarations, options = declarations, self._context.options
+        consent = self._consent = self._consent or Consent(declarations, options.limits)
+        self._governed |= declarations.manifest.governed or consent.was_governed(declarations.root)
+        authority = self._context.gate.authority = Authority.of(declarations, options, governed=self._governed)
+
+        specs = {spec.id: spec for spec in declarations.servers if spec.enabled}
+        terms = {name: authority.terms(spec, consented=consent.covers(spec)) for name, spec in specs.items()}
+
+        def finding(name: str, entry: Entry) -> Finding:
+            if name not in specs:
+                return Finding.REMOVED
+            return Finding.SAME if (entry.spec, entry.terms) == (specs[name], terms[name]) else Finding.CHANGED
+
+        actions = {name: action(entry.state, finding(name, entry)) for name, entry in self.entries.items()}
+        self._retire(name for name, due in actions.items() if due in (Action.REPLACE, Action.CLOSE))
+        self.entries = {
+            name: self.entries.get(name) or Entry(spec, terms[name], self._context, self._publish)
+            for name, spec in specs.items()
+        }
+        self._publish()
+        try:
+            await self._local.update(declarations, authority, consent)
+        except DeclarationError as error:
+            self._problems = [*self._problems, *error.problems]
+        # The old process may hold a port or a lock that its replacement needs.
+        if self._closing:
+            await asyncio.wait(self._closing)
+        self._loaded = True
+
+    def _salvage(self, declarations: Declarations) -> Declarations:
+        """What may keep running after a broken edit: servers in sound files, under a sound manifest."""
+        broken = {problem.path for problem in self._problems}
+        if any(path is None or path.name.lower() in ("agent.yaml", "agent.yml") for path in broken):
+            return replace(declarations, servers=(), wasm=(), subagents=())
+        return replace(declarations, servers=tuple(spec for spec in declarations.servers if spec.path not in broken))
+
+    async def _connect(self, entries: list[Entry]) -> None:
+        """Questions are asked one after another, while the servers already admitted connect."""
+        async with asyncio.TaskGroup() as connecting:
+            for entry in entries:
+                admitted = await entry.admit(self.declarations)
+                if self.closed:
+                    break
+                if admitted:
+                    connecting.create_task(entry.connect())
+                    await asyncio.sleep(0)
+
+    def _age(self, entry: Entry) -> Finding:
+        return Finding.EXPIRED if self._context.clock() - entry.tried_at >= FAILURE_CACHED else Finding.SAME
+
+    def _is_due(self, entry: Entry) -> bool:
+        return action(entry.state, self._age(entry)) is Action.CONNECT
+
+    def _retire(self, names: Iterable[str]) -> None:
+        for name in list(names):
+            closing = background.start(self.entries.pop(name).close())
+            self._closing.add(closing)
+            closing.add_done_callback(self._closing.discard)
+
+    def _publish(self) -> None:
+        offered: list[Tool] = [tool for entry in self.entries.values() for tool in entry.tools.values()]
+        offered += self._local.tools
+        by_name: dict[str, Tool] = {tool.name: tool for tool in offered}
+        self._clashes = []
+        if len(by_name) < len(offered):
+            self._clashes = _drop_clashes(offered, by_name)
+        self.registry.replace(by_name)
+        self.diagnostics = tuple(each for entry in self.entries.values() for each in entry.diagnostics)
+
+    def _explain_missing(self, name: str) -> FerruleError | None:
+        if self.closed:
+            return UsageError(CLOSED)
+        unnamed = []
+        for entry in tuple(self.entries.values()):
+            for diagnostic in entry.diagnostics:
+                prefix = server_prefix(entry.spec) if entry.spec.prefixed else None
+                if diagnostic.tool == name or (not diagnostic.tool and prefix and str(name).startswith(prefix)):
+                    return diagnostic.error.with_traceback(None)
+                if not diagnostic.tool and not prefix:
+                    unnamed.append(f"\nit may belong to a server that was skipped: {diagnostic}")
+        known = {tool.name: tool for tool in self.registry.tools}
+        return UnknownToolError(unknown_tool(name, known) + "".join(unnamed)) if unnamed else None
+
+
+def _drop_clashes(offered: list[Tool], by_name: dict[str, Tool]) -> list[Problem]:
+    """Neither of two tools with one name is offered: the caller could not know which it gets."""
+    clashes = [(tool, by_name[tool.name]) for tool in offered if by_name[tool.name] is not tool]
+    for tool, _ in clashes:
+        by_name.pop(tool.name, None)
+    fix = "filter one of them out, or rename it"
+    return [Problem(f"{one.origin} and {other.origin} both offer the tool {one.name}; {fix}") for one, other in clashes]

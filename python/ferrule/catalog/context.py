@@ -1,0 +1,23 @@
+"""What all of one session's servers share."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from ferrule.policy.gate import Gate
+from ferrule.policy.options import HostOptions
+from ferrule.protocol.client import Client
+
+#: Asked for each `${input:id}`, with the id and its question.
+InputReader = Callable[[str, str], str | Awaitable[str]]
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    options: HostOptions
+    gate: Gate
+    client: Client
+    read_input: InputReader | None = None
+    clock: Callable[[], float] = time.monotonic

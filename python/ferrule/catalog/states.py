@@ -1,0 +1,47 @@
+"""What each refresh does about a declared server."""
+
+from __future__ import annotations
+
+from enum import Enum, auto
+
+#: Seconds for which a failure stands before the server is tried again.
+FAILURE_CACHED = 30.0
+
+
+class State(Enum):
+    NEW = auto()
+    READY = auto()
+    FAILED = auto()
+    DENIED = auto()
+
+
+class Finding(Enum):
+    """How the server's declaration and authority compare with last time."""
+
+    SAME = auto()
+    #: The same, and its last attempt is older than FAILURE_CACHED.
+    EXPIRED = auto()
+    CHANGED = auto()
+    REMOVED = auto()
+
+
+class Action(Enum):
+    KEEP = auto()
+    #: Pass the gate and connect. An approval for the session still counts.
+    CONNECT = auto()
+    #: Close, forget every approval, then CONNECT.
+    REPLACE = auto()
+    CLOSE = auto()
+
+
+_ROWS = {
+    #              SAME            EXPIRED         CHANGED         REMOVED
+    State.NEW:    (Action.CONNECT, Action.CONNECT, Action.REPLACE, Action.CLOSE),
+    State.READY:  (Action.KEEP,    Action.KEEP,    Action.REPLACE, Action.CLOSE),
+    State.FAILED: (Action.KEEP,    Action.CONNECT, Action.REPLACE, Action.CLOSE),
+    State.DENIED: (Action.CONNECT, Action.CONNECT, Action.REPLACE, Action.CLOSE),
+}  # fmt: skip
+
+
+def action(state: State, finding: Finding) -> Action:
+    return _ROWS[state][finding.value - 1]

@@ -1,0 +1,42 @@
+"""Writing to a terminal, where text from a server or a model must stay text."""
+
+from __future__ import annotations
+
+import json
+import re
+import sys
+
+import click
+
+from ferrule.errors import DeclarationError, DeniedError, FerruleError, UsageError
+
+# Control characters but for tab and newline, the overrides that reorder text, and lone surrogates.
+_ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def inert(text: str) -> str:
+    """`text` with everything that a terminal would act on spelled out."""
+    return _ACTIVE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def show(result: str) -> None:
+    """A result, on stdout."""
+    _write(inert(result), err=False)
+
+
+def show_json(value: object) -> None:
+    text = json.dumps(value, indent=2 if sys.stdout.isatty() else None, ensure_ascii=False)
+    _write(_ACTIVE.sub(lambda found: f"\\u{ord(found[0]):04x}", text), err=False)
+
+
+def say(message: str) -> None:
+    """Anything but a result, on stderr."""
+    _write(inert(message), err=True)
+
+
+def exit_code(error: FerruleError) -> int:
+    return 2 if isinstance(error, UsageError | DeclarationError) else 3 if isinstance(error, DeniedError) else 1
+
+
+def _write(text: str, *, err: bool) -> None:
+    click.echo(text.encode(), err=err)

@@ -1,0 +1,55 @@
+"""The host: the operator's options and callbacks, shared by any number of sessions."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from ferrule.catalog.context import Context, InputReader
+from ferrule.declarations import Source
+from ferrule.policy.approval import Approver
+from ferrule.policy.events import Event, Reporter
+from ferrule.policy.gate import Gate
+from ferrule.policy.options import load_options
+from ferrule.protocol.client import Client, Elicitor
+from ferrule.session import Session
+
+SourceLike = str | os.PathLike[str] | Mapping[str, Any]
+
+
+class Host:
+    def __init__(
+        self,
+        *,
+        approve: Approver | None = None,
+        elicit: Elicitor | None = None,
+        read_input: InputReader | None = None,
+        on_event: Callable[[Event], object] | None = None,
+        tools: Sequence[Callable[..., Any]] = (),
+        clock: Callable[[], float] = time.monotonic,
+        **options: Any,
+    ) -> None:
+        """`options` are the host options, such as `workspace` and `allow_private`; they override `config.yaml`."""
+        self.options = load_options(**options)
+        self._approve = approve
+        self._elicit = elicit
+        self._read_input = read_input
+        self._on_event = on_event
+        self._functions = tuple(tools)
+        self._clock = clock
+
+    def session(self, source: SourceLike, *, tools: Sequence[Callable[..., Any]] = ()) -> Session:
+        """A session, which connects when it is entered. `tools` are Python functions to offer beside the host's."""
+        files = Source(source, max_bytes=self.options.limits.max_declaration_bytes)
+        return Session(files, self._context, (*self._functions, *tools))
+
+    def _context(self, source: Source) -> Context:
+        gate = Gate(self._approve, Reporter(self.options.home, source.path, self._on_event))
+        return Context(self.options, gate, Client(self._elicit), self._read_input, self._clock)
+
+
+def connect(source: SourceLike, **options: Any) -> Session:
+    """Short for `Host(**options).session(source)`."""
+    return Host(**options).session(source)

@@ -1,0 +1,68 @@
+"""What a host reports as it works: to the audit log, and to the operator's hook."""
+
+from __future__ import annotations
+
+import os
+import time
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from ferrule._core import append_log, dumps
+
+AUDIT_VERSION = 1
+_AUDIT_BYTES = 16 << 20
+
+EventKind = Literal["connected", "failed", "approved", "denied", "url_refused", "withheld", "exited", "call"]
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """One thing that happened. It holds no arguments, results, header or env values."""
+
+    kind: EventKind
+    #: Seconds since the epoch.
+    time: float
+    #: The source that the session was opened on.
+    agent: str | None
+    server: str | None
+    tool: str | None
+    details: Mapping[str, Any]
+
+
+class Reporter:
+    """One session's events. All but calls go to the audit log."""
+
+    def __init__(self, home: Path, agent: Path | None, hook: Callable[[Event], object] | None) -> None:
+        self.hook = hook
+        self._log = home / "logs" / "audit.jsonl"
+        self._agent = None if agent is None else str(agent)
+
+    def report(self, kind: EventKind, server: str | None, tool: str | None = None, **details: Any) -> None:
+        event = Event(kind, time.time(), self._agent, server, tool, details)
+        if kind != "call":
+            self._audit(event)
+        if self.hook is not None:
+            try:
+                self.hook(event)
+            except Exception as error:
+                warnings.warn(f"the on_event hook raised {error!r}", RuntimeWarning, stacklevel=1)
+
+    def _audit(self, event: Event) -> None:
+        record = {
+            "version": AUDIT_VERSION,
+            "time": datetime.fromtimestamp(event.time, UTC).isoformat(timespec="milliseconds"),
+            "pid": os.getpid(),
+            "event": event.kind,
+            "agent": event.agent,
+            "server": event.server,
+            "tool": event.tool,
+            **event.details,
+        }
+        try:
+            append_log(self._log, dumps(record) + b"\n", _AUDIT_BYTES)
+        except OSError as error:
+            warnings.warn(f"cannot write the audit log {self._log}: {error.strerror}", RuntimeWarning, stacklevel=1)

@@ -1,0 +1,1 @@
+"""MCP itself, the same on every transport: eras, discovery, requests and results."""

@@ -1,0 +1,76 @@
+"""Attends to one link for as long as it lasts: the server's own requests, and its notifications."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from ferrule import background
+from ferrule._core import Failure
+from ferrule.errors import RpcError
+from ferrule.protocol.client import Client
+from ferrule.protocol.lenient import as_dict
+from ferrule.protocol.link import Link
+
+_MOST_OPEN_REQUESTS = 64
+_INTERNAL_ERROR = -32603
+_LONGEST_PAUSE = 60
+
+
+async def listen(link: Link, client: Client, notified: Callable[[str], None]) -> None:
+    """Returns when the connection has ended. `notified` gets each notification's method."""
+    answering: dict[str, asyncio.Task[None]] = {}
+    wanted = _changes_on_offer(link)
+    subscription = [background.start(_subscribe(link, wanted, notified))] if link.modern and wanted else []
+    try:
+        while (message := await link.connection.next_event()) is not None:
+            answering = {key: task for key, task in answering.items() if not task.done()}
+            if message.get("id") is not None:
+                busy = len(answering) >= _MOST_OPEN_REQUESTS
+                answer = background.start(_answer(link, client, message, busy=busy))
+                answering[repr(message["id"])] = answer
+            elif message["method"] != "notifications/cancelled":
+                notified(str(message["method"]))
+            elif withdrawn := answering.get(repr(as_dict(message.get("params")).get("requestId"))):
+                withdrawn.cancel()
+    finally:
+        for task in (*answering.values(), *subscription):
+            task.cancel()
+
+
+async def _answer(link: Link, client: Client, request: dict[str, Any], *, busy: bool) -> None:
+    envelope = {"jsonrpc": "2.0", "id": request["id"]}
+    try:
+        if busy:
+            raise RpcError("too many requests", code=_INTERNAL_ERROR)
+        result = await client.answer(link.transport.spec.id, request["method"], request.get("params"))
+        link.connection.notify(envelope | {"result": result})
+    except RpcError as error:
+        link.connection.notify(envelope | {"error": {"code": error.code, "message": error.message}})
+    except Exception:
+        # The user's exception is not the server's business.
+        link.connection.notify(envelope | {"error": {"code": _INTERNAL_ERROR, "message": "the host failed to answer"}})
+
+
+def _changes_on_offer(link: Link) -> list[str]:
+    return [
+        kind for kind in ("tools", "prompts", "resources") if as_dict(link.capabilities.get(kind)).get("listChanged")
+    ]
+
+
+async def _subscribe(link: Link, kinds: list[str], notified: Callable[[str], None]) -> None:
+    """A modern server reports changes only while this request is open."""
+    params = {"notifications": {f"{kind}ListChanged": True for kind in kinds}}
+    pause = 1
+    while True:
+        try:
+            await link.request("subscriptions/listen", params)
+        except Failure as failure:
+            if failure.args[0] == "rpc":
+                return
+        await asyncio.sleep(pause)
+        pause = min(pause * 2, _LONGEST_PAUSE)
+        # Nobody was listening in between.
+        for kind in kinds:
+            notified(f"notifications/{kind}/list_changed")

@@ -1,0 +1,86 @@
+"""What a tool returns."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from ferrule._core import Reply
+from ferrule.protocol.lenient import as_dict
+
+
+class ToolResult:
+    """A tool's answer, converted when first read. A failure of the tool's own is a result with `is_error`."""
+
+    __slots__ = ("_definition", "_reply", "is_error")
+
+    def __init__(self, reply: Reply | dict[str, Any], definition: dict[str, Any] | None = None) -> None:
+        """`reply` is an MCP `tools/call` result, and `definition` that of the tool that gave it."""
+        self._definition = definition
+        self._reply = reply
+        self.is_error: bool = bool(reply.get("isError")) if isinstance(reply, dict) else reply.is_error
+
+    @classmethod
+    def of(cls, text: str = "", *, structured: Any = None, is_error: bool = False) -> ToolResult:
+        content: Sequence[dict[str, Any]] = [{"type": "text", "text": text}] if text else []
+        extra = {} if structured is None else {"structuredContent": structured}
+        return cls({"content": content, "isError": is_error, **extra})
+
+    @property
+    def raw(self) -> dict[str, Any]:
+        """The whole result, as the server sent it."""
+        reply = self._reply
+        if not isinstance(reply, dict):
+            reply = self._reply = reply.value()
+        return reply
+
+    @property
+    def content(self) -> list[dict[str, Any]]:
+        """The content blocks, each a dict with a `type`: text, image, audio, resource or resource_link."""
+        content = self.raw.get("content")
+        if type(content) is not list:
+            content = [content] if content else []
+        return [block if type(block) is dict else {"type": "text", "text": _text(block)} for block in content]
+
+    @property
+    def structured(self) -> Any:
+        """The structured content, or None."""
+        return self.raw.get("structuredContent")
+
+    @property
+    def text(self) -> str:
+        """The text blocks, joined with newlines; else the structured content as JSON; `{}` for an empty result."""
+        content = self.raw.get("content")
+        # Nearly every result is one block of text.
+        if type(content) is list and len(content) == 1 and type(block := content[0]) is dict:
+            text = block.get("text")
+            if text and type(text) is str:
+                return text
+        blocks = self.content
+        texts = [_text(block["text"]) for block in blocks if block.get("text") is not None]
+        if not any(texts) and self.structured is not None:
+            return _text(self.structured, quote=True)
+        return "\n".join(texts or map(describe, blocks)) if blocks else "{}"
+
+    def __repr__(self) -> str:
+        kinds = [block.get("type") for block in self.content]
+        return f"<ToolResult is_error={self.is_error} content={kinds} structured={self.structured is not None}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ToolResult, (self.raw | {"isError": self.is_error}, self._definition)
+
+
+def describe(block: dict[str, Any]) -> str:
+    """A block that is not text, as text: an embedded document's own, else a placeholder."""
+    resource = as_dict(block.get("resource"))
+    if isinstance(text := resource.get("text"), str):
+        return text
+    details = resource or block
+    return (
+        f"[{' '.join(str(part) for part in (block.get('type'), details.get('mimeType'), details.get('uri')) if part)}]"
+    )
+
+
+def _text(value: Any, *, quote: bool = False) -> str:
+    return value if isinstance(value, str) and not quote else json.dumps(value, ensure_ascii=False)

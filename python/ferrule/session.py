@@ -1,0 +1,162 @@
+"""A session: one source's tools, connected and governed."""
+
+from __future__ import annotations
+
+import asyncio
+import atexit
+import os
+from collections.abc import Callable, Coroutine, Generator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from ferrule import background
+from ferrule.catalog.catalog import Catalog
+from ferrule.catalog.context import Context
+from ferrule.catalog.diagnostics import Diagnostic
+from ferrule.catalog.local import LocalTools
+from ferrule.catalog.states import State
+from ferrule.declarations import Declarations, Source
+from ferrule.errors import UsageError
+from ferrule.policy.options import HostOptions
+from ferrule.protocol.exchange import Progress
+from ferrule.protocol.failures import FORKED
+from ferrule.protocol.results import ToolResult
+from ferrule.protocol.server import Server
+from ferrule.tools.base import Tool
+
+if TYPE_CHECKING:
+    from ferrule.agent import Agent, Answer, Message, RunEvent
+
+_open: set[Session] = set()
+
+
+class Session:
+    """Use it with `async with`, or await it and later `close()` it. Any thread or event loop may call it."""
+
+    def __init__(
+        self,
+        source: Source,
+        context_for: Callable[[Source], Context],
+        functions: Sequence[Callable[..., Any]] = (),
+        parent: Session | None = None,
+    ) -> None:
+        self._context_for = context_for
+        self._context = context_for(source)
+        self.options: HostOptions = self._context.options
+        self._depth: int = parent._depth + 1 if parent else 0
+        run_child = self._run_child if self._depth < self.options.limits.max_subagent_depth else None
+        local = LocalTools(functions, self.options, run_child)
+        self._catalog: Catalog = Catalog(source, self._context, local, parent._catalog if parent else None)
+        #: The tools behind their gate, for code that builds on a session.
+        self.registry = self._catalog.registry
+        self._agent: tuple[Declarations, Agent] | None = None
+        self._children: set[Session] = set()
+        self._pid = os.getpid()
+
+    @property
+    def tools(self) -> Sequence[Tool]:
+        return self.registry.tools
+
+    @property
+    def diagnostics(self) -> Sequence[Diagnostic]:
+        """Each server or tool that is skipped: which, why, and what to do."""
+        return self._catalog.diagnostics
+
+    @property
+    def declarations(self) -> Declarations:
+        return self._catalog.declarations
+
+    @property
+    def servers(self) -> Mapping[str, Server]:
+        """The connected servers, by id."""
+        entries = tuple(self._catalog.entries.items())
+        return {name: entry.server for name, entry in entries if entry.server and entry.state is State.READY}
+
+    @property
+    def agent(self) -> Agent:
+        """The model loop, as the declarations now describe it."""
+        from ferrule.agent import Agent
+
+        if self._agent is None or self._agent[0] is not self.declarations:
+            self._agent = self.declarations, Agent(self.declarations, self.options)
+        return self._agent[1]
+
+    def call(
+        self,
+        name: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        timeout: float | None = None,
+        on_progress: Callable[[Progress], object] | None = None,
+    ) -> Coroutine[Any, Any, ToolResult]:
+        """Call a tool. `timeout`, in seconds, replaces the declared one."""
+        return self.registry.call(name, arguments, timeout=timeout, on_progress=on_progress)
+
+    async def run(
+        self, prompt: str, *, history: Sequence[Message] = (), watch: Callable[[RunEvent], object] | None = None
+    ) -> Answer:
+        """One turn: refresh, then let the model use the tools until it answers. `watch` sees it as it happens."""
+        await self.refresh()
+        return await self.agent.run(self.registry, prompt, history=history, watch=watch)
+
+    async def refresh(self) -> None:
+        """Bring servers and tools in step with the files, and retry those that are due."""
+        self._check_process()
+        if not self._catalog.is_current():
+            await background.run(self._catalog.refresh())
+
+    async def close(self) -> None:
+        """Stop the servers. It can be called from anywhere, and again."""
+        if self._pid == os.getpid():
+            await background.run(self._close())
+
+    async def __aenter__(self) -> Self:
+        self._check_process()
+        if self not in _open:
+            _open.add(self)
+            self._context.client.home = background.callers_loop()
+            try:
+                await background.run(self._catalog.open())
+            except BaseException:
+                await self.close()
+                raise
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        return self.__aenter__().__await__()
+
+    async def _close(self) -> None:
+        # A task of its own, so that cancelling the caller cannot leave the work half done.
+        closing = [
+            background.start(each) for each in (self._catalog.close(), *map(Session._close, tuple(self._children)))
+        ]
+        await asyncio.wait(closing)
+        _open.discard(self)
+
+    async def _run_child(self, folder: Path, prompt: str) -> str:
+        source = Source(folder, max_bytes=self.options.limits.max_declaration_bytes)
+        child = Session(source, self._context_for, parent=self)
+        self._children.add(child)
+        try:
+            async with child:
+                return (await child.run(prompt)).output
+        finally:
+            self._children.discard(child)
+
+    def _check_process(self) -> None:
+        if self._pid != os.getpid():
+            raise UsageError(FORKED)
+
+
+@atexit.register
+def _close_at_exit() -> None:
+    """Gives servers their orderly end. Should this never run, the guardian ends them."""
+
+    async def close_all() -> None:
+        await asyncio.gather(*(session.close() for session in tuple(_open)))
+
+    if any(session._pid == os.getpid() for session in tuple(_open)):
+        background.wait(close_all())

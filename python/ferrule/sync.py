@@ -1,0 +1,70 @@
+"""The blocking face of a session. It adds no logic: it waits for the same code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+from ferrule import background
+from ferrule.catalog.diagnostics import Diagnostic
+from ferrule.host import SourceLike, connect
+from ferrule.protocol.exchange import Progress
+from ferrule.protocol.results import ToolResult
+from ferrule.session import Session
+from ferrule.tools.base import Tool
+
+if TYPE_CHECKING:
+    from ferrule.agent import Answer
+
+
+class SyncSession:
+    """Connected from the start, safe to share between threads, and usable where an event loop is already running."""
+
+    def __init__(self, session: Session) -> None:
+        #: The same session, for async code.
+        self.session = session
+        try:
+            background.wait(session.__aenter__())
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def tools(self) -> Sequence[Tool]:
+        return self.session.tools
+
+    @property
+    def diagnostics(self) -> Sequence[Diagnostic]:
+        return self.session.diagnostics
+
+    def call(
+        self,
+        name: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        timeout: float | None = None,
+        on_progress: Callable[[Progress], object] | None = None,
+    ) -> ToolResult:
+        if on_progress is None:
+            return self.session.registry.call_blocking(name, arguments, timeout)
+        return background.wait(self.session.call(name, arguments, timeout=timeout, on_progress=on_progress))
+
+    def run(self, prompt: str, **options: Any) -> Answer:
+        return background.wait(self.session.run(prompt, **options))
+
+    def refresh(self) -> None:
+        background.wait(self.session.refresh())
+
+    def close(self) -> None:
+        background.wait(self.session.close())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def connect_sync(source: SourceLike, **options: Any) -> SyncSession:
+    """As `connect`, blocking. For a shared host, use `SyncSession(host.session(source))`."""
+    return SyncSession(connect(source, **options))

@@ -1,0 +1,1 @@
+"""The Tool seam, its kinds, and the registry that dispatches them all alike."""

@@ -1,0 +1,55 @@
+"""The seam that every kind of tool fits."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Literal
+
+from ferrule import background
+from ferrule.policy.authority import Rule
+from ferrule.protocol.results import ToolResult
+
+Arguments = Mapping[str, Any]
+#: Gets the params of each MCP progress notification, on the caller's loop.
+ProgressSink = Callable[[dict[str, Any]], object]
+
+
+class Tool(ABC):
+    """A tool that a session offers. Call it with `session.call(tool.name, ...)`, which passes the gate."""
+
+    __slots__ = ()
+
+    kind: ClassVar[Literal["mcp", "python", "wasm", "subagent"]]
+    name: str
+    #: In MCP's shape: `description`, `inputSchema` and, if it has them, `outputSchema` and `annotations`.
+    definition: dict[str, Any]
+    rule: Rule
+
+    @property
+    def server(self) -> str | None:
+        """The id of the MCP server that it comes from, if it does."""
+        return None
+
+    @property
+    def description(self) -> str:
+        return str(self.definition.get("description") or self.definition.get("title") or "")
+
+    @property
+    def input_schema(self) -> dict[str, Any]:
+        return self.definition.get("inputSchema") or {"type": "object", "properties": {}}
+
+    @property
+    @abstractmethod
+    def origin(self) -> str:
+        """Where it is declared, for messages."""
+
+    @abstractmethod
+    async def _invoke(self, arguments: Arguments, timeout: float | None, progress: ProgressSink | None) -> ToolResult:
+        """Only the registry calls this. The tool's own failure is a result; anything else is a FerruleError."""
+
+    def _invoke_blocking(self, arguments: Arguments, timeout: float | None) -> ToolResult:
+        return background.wait(self._invoke(arguments, timeout, None))
+
+    def __repr__(self) -> str:
+        return f"<Tool {self.name}>"
