@@ -13,7 +13,7 @@ from ferrule.errors import UsageError
 _EXAMPLES = """\b
 Examples:
   ferrule add my-agent time -- uvx mcp-server-time
-  ferrule add my-agent github --env GITHUB_TOKEN -- docker run -i -e GITHUB_TOKEN IMAGE
+  ferrule add my-agent github --env GITHUB_TOKEN -- github-mcp-server stdio
   ferrule add mcp.json docs https://example.com/mcp -H 'Authorization: Bearer ${DOCS_TOKEN}'
 """
 
