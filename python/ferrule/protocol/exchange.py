@@ -18,6 +18,7 @@ T = TypeVar("T")
 
 _MOST_ROUNDS = 10
 _ROUND_PAUSE = 0.05
+_HEADER_MISMATCH = -32020
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +45,8 @@ class Exchange:
         """`first` is the outcome of an attempt that the caller has already made, in `elapsed` seconds."""
         due = None if self.timeout is None else asyncio.get_running_loop().time() + self.timeout - elapsed
         link, outcome = first or await self._send(self.params, due)
-        params, rounds, attempt, resent = self.params, 0, 0, False
+        params, rounds, attempt = self.params, 0, 0
+        resent = relisted = False
         while True:
             if isinstance(outcome, Reply):
                 if outcome.complete:
@@ -54,6 +56,10 @@ class Exchange:
             elif outcome.args[0] == "lost" and not outcome.args[1]["sent"] and not resent:
                 # The only replay: the request provably never left.
                 resent = True
+            elif as_dict(outcome.args[1].get("error")).get("code") == _HEADER_MISMATCH and link.modern and not relisted:
+                # Turned away unrun: the tool's `x-mcp-header` annotations have changed since we listed it.
+                relisted = True
+                await self._within(due, self.server.relist())
             elif await self._within(due, link.transport.recover(link.connection, outcome, attempt)):
                 attempt += 1
             else:

@@ -5,7 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 from ferrule._core import Failure, scrub
-from ferrule.errors import CallTimeoutError, EgressError, FerruleError, ProtocolError, RpcError, ServerLostError, UsageError
+from ferrule.errors import (
+    CallTimeoutError,
+    EgressError,
+    FerruleError,
+    ProtocolError,
+    RpcError,
+    ServerLostError,
+    UsageError,
+)
 
 FORKED = "this session was opened before the process forked, and its servers are the parent's; open a new one here"
 _QUOTED_CHARS = 2000

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
+use ferrule_core::http::{self, HttpWire};
 use ferrule_core::log::RotatingLog;
 use ferrule_core::rpc::{Caller, Connection, Deadline, Frame, Limits, Outcome, Template};
 use ferrule_core::runtime;
@@ -18,6 +19,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::blocking::{Slot, patience};
+use crate::http::PyEgress;
 use crate::pending::{self, Pending, Work};
 use crate::{json, outcome};
 
@@ -68,12 +70,13 @@ pub fn seconds(timeout: f64) -> PyResult<Duration> {
 pub struct PyConnection {
     connection: Arc<Connection>,
     process: Option<Process>,
+    http: Option<Arc<HttpWire>>,
     generation: u64,
 }
 
 impl PyConnection {
     pub fn new(connection: Arc<Connection>, process: Option<Process>) -> Self {
-        Self { connection, process, generation: runtime::generation() }
+        Self { connection, process, http: None, generation: runtime::generation() }
     }
 
     /// Refuses in the child of a `fork`, where the pipes and the replies are the parent's.
@@ -89,12 +92,16 @@ impl PyConnection {
         let (id, limits) = (connection.next_id(), connection.limits);
         let frame = match arguments {
             // The envelope and its params are two levels.
-            Some(value) => template.template.call(id, |body| json::append(body, value, limits.json_depth.saturating_sub(2)))?,
+            Some(value) => {
+                template.template.call(id, |body| json::append(body, value, limits.json_depth.saturating_sub(2)))?
+            }
             None => template.template.request(id),
         };
         if frame.body.len() > limits.message_bytes {
             let limit = limits.message_bytes;
-            return Err(PyValueError::new_err(format!("the request is larger than {limit} bytes (limits.max_message_bytes)")));
+            return Err(PyValueError::new_err(format!(
+                "the request is larger than {limit} bytes (limits.max_message_bytes)"
+            )));
         }
         Ok((id, frame))
     }
@@ -120,6 +127,19 @@ impl PyConnection {
             Process::spawn(launch, limits).map(|process| Self::new(process.connection.clone(), Some(process)))
         });
         pending::spawn(py, spawning, |py, spawned| spawned.map_err(std::io::Error::from)??.into_py_any(py))
+    }
+
+    #[staticmethod]
+    fn http(egress: &PyEgress, url: &str, headers: &Bound<'_, PyDict>, sse: bool, json_depth: usize) -> PyResult<Self> {
+        let (connection, wire) = egress.open(url, headers, sse, json_depth)?;
+        Ok(Self { connection, process: None, http: Some(wire), generation: runtime::generation() })
+    }
+
+    fn authorize(&self, value: &str) -> PyResult<()> {
+        self.get()?;
+        let wire = self.http.as_ref().ok_or_else(|| PyValueError::new_err("only HTTP has an Authorization header"))?;
+        wire.authorize(http::header("Authorization", value).map_err(PyValueError::new_err)?.1);
+        Ok(())
     }
 
     #[pyo3(signature = (template, arguments=None, timeout=None, progress=None, /))]

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use ferrule_core::egress::{Egress, Target};
-use ferrule_core::http::{self, Client, ErrorKind, HeaderMap, Method, Request, Response, sse};
+use ferrule_core::http::{self, Client, ErrorKind, HeaderMap, HttpWire, Method, Remote, Request, Response, sse};
 use ferrule_core::lock::Lock;
+use ferrule_core::rpc::{Connection, Limits};
 use ferrule_core::runtime;
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyValueError;
@@ -43,7 +44,8 @@ impl PyEgress {
         limit: usize,
     ) -> PyResult<Self> {
         let rules = Egress::new(&allow_private, &resolve).map_err(|why| PyValueError::new_err(why.0))?;
-        let proxy = proxy.map(Target::parse).transpose().map_err(|why| PyValueError::new_err(format!("proxy: {why}")))?;
+        let proxy =
+            proxy.map(Target::parse).transpose().map_err(|why| PyValueError::new_err(format!("proxy: {why}")))?;
         Ok(Self { rules, proxy, ca_bundle, limit })
     }
 
@@ -53,6 +55,18 @@ impl PyEgress {
 }
 
 impl PyEgress {
+    pub fn open(
+        &self,
+        url: &str,
+        headers: &Bound<'_, PyDict>,
+        sse: bool,
+        json_depth: usize,
+    ) -> PyResult<(Arc<Connection>, Arc<HttpWire>)> {
+        let target = Target::parse(url).map_err(|refusal| failure("refused", refusal.0))?;
+        let remote = Remote { client: self.client(false), target, headers: header_map(headers)?, sse };
+        Ok(HttpWire::open(remote, Limits { message_bytes: self.limit, json_depth }))
+    }
+
     fn client(&self, trusted: bool) -> Client {
         let (rules, ca_bundle) = (self.rules.clone(), self.ca_bundle.clone());
         if trusted {
@@ -156,16 +170,15 @@ struct PyHttpStream {
 impl PyHttpStream {
     fn read(&self, py: Python<'_>) -> PyResult<Py<Pending>> {
         let (_, mut response) = self.take()?;
-        within(py, self.timeout, async move { response.read().await }, |py, body| PyBytes::new(py, &body).into_py_any(py))
+        within(py, self.timeout, async move { response.read().await }, |py, body| {
+            PyBytes::new(py, &body).into_py_any(py)
+        })
     }
 
     fn events(&self, py: Python<'_>) -> PyResult<Py<Pending>> {
         let ((mut decoder, mut response), place) = (self.take()?, self.body.clone());
         let next = async move {
             let events = response.events(&mut decoder).await?;
-            if events.iter().any(|event| event.oversized) {
-                return Err(response.too_large());
-            }
             *place.lock() = Some((decoder, response));
             Ok(events)
         };
@@ -217,7 +230,10 @@ fn header_map(headers: &Bound<'_, PyDict>) -> PyResult<HeaderMap> {
     let mut map = HeaderMap::with_capacity(headers.len() + 3);
     for (name, value) in headers {
         let (name, value) = http::header(name.extract()?, value.extract()?).map_err(PyValueError::new_err)?;
-        map.insert(name, value);
+        // These follow from the URL and the body, and nobody may say otherwise.
+        if !matches!(name.as_str(), "host" | "content-length" | "transfer-encoding" | "connection") {
+            map.insert(name, value);
+        }
     }
     Ok(map)
 }

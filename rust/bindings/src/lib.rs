@@ -2,6 +2,7 @@
 
 mod blocking;
 mod connection;
+mod http;
 mod inbox;
 mod json;
 mod outcome;
@@ -36,6 +37,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(text::add_secret, module)?)?;
     module.add_function(wrap_pyfunction!(text::scrub, module)?)?;
     module.add_function(wrap_pyfunction!(text::append_log, module)?)?;
+    http::register(module)?;
     if cfg!(unix) {
         let hooks = pyo3::types::PyDict::new(py);
         hooks.set_item("after_in_child", wrap_pyfunction!(after_fork, module)?)?;

@@ -48,6 +48,17 @@ pub fn exception(py: Python<'_>, failure: rpc::Failure) -> PyResult<PyErr> {
             details.set_item("reason", reason)?;
             "invalid"
         }
+        rpc::Failure::Refused(reason) => {
+            details.set_item("reason", reason)?;
+            "refused"
+        }
+        rpc::Failure::Http { status, challenge, authorization, reason } => {
+            details.set_item("status", status)?;
+            details.set_item("challenge", challenge)?;
+            details.set_item("authorization", authorization.as_ref().and_then(|value| value.to_str().ok()))?;
+            details.set_item("reason", reason)?;
+            "http"
+        }
         rpc::Failure::TimedOut { sent, progress, oddity } => {
             details.set_item("sent", sent)?;
             details.set_item("progress", progress.map(|params| loads(py, &params)).transpose()?)?;

@@ -1,5 +1,7 @@
 //! ferrule's core: JSON-RPC connections over subprocess pipes and guarded HTTP. There is no Python in it.
 
+pub mod egress;
+pub mod http;
 pub mod lock;
 pub mod log;
 pub mod rpc;

@@ -38,6 +38,7 @@ pub enum Unreachable {
     Lookup(io::Error),
 }
 
+#[derive(Clone)]
 enum Allowance {
     Host(Host, Option<u16>),
     Network(IpNet),
@@ -75,6 +76,7 @@ fn split_port(entry: &str) -> Option<(Host, Option<u16>)> {
 }
 
 /// The operator's rules.
+#[derive(Clone)]
 pub struct Egress {
     /// None lifts the guard.
     allowed: Option<Vec<Allowance>>,

@@ -44,18 +44,9 @@ pub struct Client {
 
 impl Client {
     /// For URLs that a declaration or a server chose. `limit` caps one message, after decompression.
-    pub fn guarded(
-        egress: Egress,
-        proxy: Option<&str>,
-        ca_bundle: Option<PathBuf>,
-        limit: usize,
-    ) -> Result<Self, Refusal> {
-        let route = match proxy.map(Target::parse) {
-            None => Route::Direct,
-            Some(Ok(proxy)) => Route::Pinned(Box::new(proxy)),
-            Some(Err(refusal)) => return Err(Refusal(format!("proxy: {refusal}"))),
-        };
-        Ok(Self::new(Dialer { egress, route, ca_bundle, protocols: &["h2", "http/1.1"], tls: <_>::default() }, limit))
+    pub fn guarded(egress: Egress, proxy: Option<Target>, ca_bundle: Option<PathBuf>, limit: usize) -> Self {
+        let route = proxy.map_or(Route::Direct, |proxy| Route::Pinned(Box::new(proxy)));
+        Self::new(Dialer { egress, route, ca_bundle, protocols: &["h2", "http/1.1"], tls: <_>::default() }, limit)
     }
 
     /// For the operator's own endpoints. It keeps to HTTP/1.1, because one HTTP/2 connection would queue all but
@@ -160,7 +151,13 @@ impl Client {
             headers.insert(PROXY_AUTHORIZATION, credentials);
         }
         match self.pool.request(outgoing).await {
-            Ok(response) => Response::new(response, self.limit),
+            Ok(response) => {
+                let mut response = Response::new(response, self.limit)?;
+                if matches!(response.status.as_u16(), 401 | 403) {
+                    response.authorization = request.headers.get(AUTHORIZATION).cloned();
+                }
+                Ok(response)
+            }
             Err(error) => {
                 Err(match std::error::Error::source(&error).and_then(|cause| cause.downcast_ref::<Error>()) {
                     Some(from_dialer) => from_dialer.clone(),

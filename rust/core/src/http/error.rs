@@ -33,10 +33,6 @@ impl Error {
         }
         Self::new(kind, format!("{what}: {cause}"))
     }
-
-    pub fn too_large(limit: usize) -> Self {
-        Self::new(ErrorKind::Malformed, format!("the reply is larger than the limit of {limit} bytes"))
-    }
 }
 
 impl From<Refusal> for Error {

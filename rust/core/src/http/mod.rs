@@ -3,13 +3,17 @@
 mod client;
 mod dial;
 mod error;
+mod headers;
 mod response;
 pub mod sse;
 #[cfg(test)]
 mod tests;
 mod tls;
+mod wire;
 
 pub use client::{Client, Request};
 pub use error::{Error, ErrorKind};
+pub use headers::{header, joined};
 pub use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 pub use response::Response;
+pub use wire::{HttpWire, Remote};

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 use flate2::write::MultiGzDecoder;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER};
-use http::{HeaderMap, StatusCode};
+use http::{HeaderMap, HeaderValue, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 
@@ -18,6 +18,8 @@ const DRAIN_TIMEOUT: Duration = Duration::from_millis(250);
 pub struct Response {
     pub status: StatusCode,
     pub headers: HeaderMap,
+    /// On a 401 or 403, the `Authorization` that was turned down.
+    pub authorization: Option<HeaderValue>,
     body: Incoming,
     gzip: Option<Box<MultiGzDecoder<Capped>>>,
     limit: usize,
@@ -35,7 +37,7 @@ impl Response {
                 return Err(Error::new(ErrorKind::Malformed, message));
             }
         };
-        Ok(Self { status: head.status, headers: head.headers, body, gzip, limit })
+        Ok(Self { status: head.status, headers: head.headers, authorization: None, body, gzip, limit })
     }
 
     pub fn is_event_stream(&self) -> bool {
@@ -68,7 +70,7 @@ impl Response {
             None => gzip.try_finish(),
         };
         outcome.map_err(|error| match error.kind() {
-            io::ErrorKind::FileTooLarge => Error::too_large(self.limit),
+            io::ErrorKind::FileTooLarge => too_large(self.limit),
             _ => Error::caused(ErrorKind::Malformed, "the reply is not valid gzip", &error),
         })?;
         let expanded = std::mem::take(&mut gzip.get_mut().bytes);
@@ -81,7 +83,7 @@ impl Response {
     /// The rest of the body.
     pub async fn read(&mut self) -> Result<Bytes, Error> {
         if self.body.size_hint().lower() > self.limit as u64 {
-            return Err(Error::too_large(self.limit));
+            return Err(too_large(self.limit));
         }
         // Most bodies come in one piece, which needs no copy.
         let first = self.chunk().await?.unwrap_or_default();
@@ -92,16 +94,31 @@ impl Response {
                 joined.extend_from_slice(&first);
             }
             if joined.len() + chunk.len() > self.limit {
-                return Err(Error::too_large(self.limit));
+                return Err(too_large(self.limit));
             }
             joined.extend_from_slice(&chunk);
         }
         let body = if joined.is_empty() { first } else { joined.into() };
-        if body.len() > self.limit { Err(Error::too_large(self.limit)) } else { Ok(body) }
+        if body.len() > self.limit { Err(too_large(self.limit)) } else { Ok(body) }
     }
 
     pub fn decoder(&self) -> sse::Decoder {
         sse::Decoder::new(self.limit)
+    }
+
+    /// Waits for at least one event. No events means that the stream has ended.
+    pub async fn events(&mut self, decoder: &mut sse::Decoder) -> Result<Vec<sse::Event>, Error> {
+        let mut events = Vec::new();
+        while events.is_empty()
+            && let Some(chunk) = self.chunk().await?
+        {
+            let mut rest = &chunk[..];
+            events.extend(std::iter::from_fn(|| decoder.next(&mut rest)));
+            if decoder.overflowed(&events) {
+                return Err(too_large(self.limit));
+            }
+        }
+        Ok(events)
     }
 
     /// Reads to the end, if that is near, so that the connection returns to the pool.
@@ -109,6 +126,10 @@ impl Response {
         let drain = async { while let Some(Ok(_)) = self.body.frame().await {} };
         let _ = tokio::time::timeout(DRAIN_TIMEOUT, drain).await;
     }
+}
+
+fn too_large(limit: usize) -> Error {
+    Error::new(ErrorKind::Malformed, format!("the reply is larger than {limit} bytes (limits.max_message_bytes)"))
 }
 
 struct Capped {

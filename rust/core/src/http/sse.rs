@@ -4,16 +4,18 @@
 
 use std::time::Duration;
 
+use crate::rpc::skim::Skim;
+
 const BOM: &[u8] = "\u{feff}".as_bytes();
-/// What is kept of a field other than `data`, and of each end of oversized data.
+/// What is kept of a field other than `data`.
 const SHORT: usize = 4096;
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug)]
 pub struct Event {
     name: Vec<u8>,
     pub data: Vec<u8>,
-    /// The data was past the limit, and only its two ends are left.
-    pub oversized: bool,
+    /// Stands in for data that was past the limit, and tells whose reply it was.
+    pub oversized: Option<Box<Skim>>,
 }
 
 impl Event {
@@ -45,7 +47,8 @@ pub struct Decoder {
     short: Vec<u8>,
     name: Vec<u8>,
     data: Option<Vec<u8>>,
-    oversized: bool,
+    oversized: Option<Box<Skim>>,
+    shared: bool,
     id: Option<Vec<u8>>,
     /// The id of the last complete event: where to resume. Empty if there is none.
     pub last_id: Vec<u8>,
@@ -58,9 +61,20 @@ impl Decoder {
         Self { limit, ..Self::default() }
     }
 
+    /// For a stream that many calls share, and that must outlive an oversized event.
+    pub fn shared(limit: usize) -> Self {
+        Self { shared: true, ..Self::new(limit) }
+    }
+
+    /// Whether the stream should be given up, because an event has passed the limit.
+    pub fn overflowed(&self, events: &[Event]) -> bool {
+        !self.shared && (self.oversized.is_some() || events.iter().any(|event| event.oversized.is_some()))
+    }
+
     /// Forgets an unfinished event, ready for the stream that continues this one.
     pub fn reconnect(&mut self) {
-        *self = Self { last_id: std::mem::take(&mut self.last_id), retry: self.retry, ..Self::new(self.limit) };
+        let Self { limit, shared, last_id, retry, .. } = std::mem::take(self);
+        *self = Self { limit, shared, last_id, retry, ..Self::default() };
     }
 
     /// Consumes `input` up to the end of the next event. None means that all of it is consumed.
@@ -108,11 +122,12 @@ impl Decoder {
 
     fn extend_data(&mut self, piece: &[u8]) {
         let data = self.data.get_or_insert_default();
-        data.extend_from_slice(piece);
-        self.oversized |= data.len() > self.limit;
-        if self.oversized && data.len() > 2 * SHORT {
-            data.drain(SHORT..data.len() - SHORT);
+        if self.oversized.is_none() && data.len() + piece.len() <= self.limit {
+            return data.extend_from_slice(piece);
         }
+        let skim = self.oversized.get_or_insert_default();
+        skim.feed(&std::mem::take(data));
+        skim.feed(piece);
     }
 
     fn field_name(&self) -> &[u8] {
@@ -155,7 +170,7 @@ impl Decoder {
         if let Some(id) = self.id.take() {
             self.last_id = id;
         }
-        let (name, oversized) = (std::mem::take(&mut self.name), std::mem::take(&mut self.oversized));
+        let (name, oversized) = (std::mem::take(&mut self.name), self.oversized.take());
         self.data.take().map(|data| Event { name, data, oversized })
     }
 }
@@ -213,17 +228,16 @@ mod tests {
     }
 
     #[test]
-    fn an_oversized_event_keeps_its_ends_and_spares_the_next() {
+    fn an_oversized_event_names_its_call_and_spares_the_next() {
         let mut decoder = Decoder::new(20_000);
-        assert_eq!(decoder.next(&mut &b"data: head"[..]), None);
+        assert!(decoder.next(&mut &b"data: {\"result\":\""[..]).is_none());
         for _ in 0..1000 {
-            assert_eq!(decoder.next(&mut &[b'x'; 1000][..]), None);
+            assert!(decoder.next(&mut &[b'x'; 1000][..]).is_none());
             assert!(decoder.data.as_ref().unwrap().len() <= 20_000);
         }
-        let mut rest = &b"tail\n\ndata: next\n\n"[..];
-        let big = decoder.next(&mut rest).unwrap();
-        assert!(big.oversized && big.data.starts_with(b"head") && big.data.ends_with(b"tail"));
-        assert_eq!(decoder.next(&mut rest), Some(Event { name: vec![], data: b"next".to_vec(), oversized: false }));
+        let mut rest = &b"\",\"id\":7}\n\ndata: next\n\n"[..];
+        assert_eq!(decoder.next(&mut rest).unwrap().oversized.unwrap().reply_to(), Some(7));
+        assert_eq!(decoder.next(&mut rest).unwrap().data, b"next");
     }
 
     proptest! {

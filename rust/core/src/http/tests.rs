@@ -27,7 +27,7 @@ async fn outcomes(answers: [&'static [[u8; 4]]; 2]) -> Vec<Result<u16, ErrorKind
     let egress = Egress::new(&["127.0.0.2".to_owned()], &[]).unwrap().with_resolver(Arc::new(move |_| {
         Ok(answers[lookups.fetch_add(1, Ordering::Relaxed)].iter().map(|address| IpAddr::from(*address)).collect())
     }));
-    let client = Client::guarded(egress, None, None, 1024).unwrap();
+    let client = Client::guarded(egress, None, None, 1024);
     let target = Target::parse(&format!("http://mcp.test:{port}/")).unwrap();
     let request = Request::new(Method::POST, &target, HeaderMap::new(), <_>::default());
     let mut outcomes = Vec::new();

@@ -5,17 +5,17 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
 
 use super::{Error, ErrorKind};
+use crate::lock::Lock;
 
 /// The operator's bundle, and the variables that replace the system's roots.
 type Trust = (Option<Vec<u8>>, [Option<OsString>; 2]);
 
-static CONFIGS: Mutex<BTreeMap<Trust, Arc<ClientConfig>>> = Mutex::new(BTreeMap::new());
+static CONFIGS: Lock<BTreeMap<Trust, Arc<ClientConfig>>> = Lock::new(BTreeMap::new());
 
 /// Trusts the system's roots (or `SSL_CERT_FILE`) and `ca_bundle`. It reads files, so it blocks.
 pub fn config(ca_bundle: Option<&Path>) -> Result<Arc<ClientConfig>, Error> {

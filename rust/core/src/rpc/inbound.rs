@@ -33,7 +33,8 @@ impl Connection {
         }
     }
 
-    fn answer(&self, id: u64, outcome: Outcome) {
+    /// Ends a request with what the server said.
+    pub fn answer(&self, id: u64, outcome: Outcome) {
         let mut state = self.state.lock();
         state.highest_answered = state.highest_answered.max(id);
         drop(state);

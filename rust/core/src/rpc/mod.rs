@@ -87,6 +87,16 @@ pub enum Failure {
     Rpc(Bytes),
     /// The reply was malformed or past a limit.
     Invalid(String),
+    /// The egress guard said no.
+    Refused(String),
+    /// A status that is no success, with no JSON-RPC error to speak for it. `challenge` is `WWW-Authenticate`.
+    Http {
+        status: u16,
+        challenge: String,
+        /// The header that a 401 or 403 turned down, which may since have been replaced.
+        authorization: Option<http::HeaderValue>,
+        reason: String,
+    },
     TimedOut { sent: bool, progress: Option<Bytes>, oddity: Option<String> },
     Lost { sent: bool, ending: Arc<Ending> },
 }

@@ -1,0 +1,74 @@
+"""Streamable HTTP and HTTP+SSE. Sessions, streams and retries are the core's; this is what needs the host."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+from ferrule._core import Connection, Failure
+from ferrule.declarations import ServerSpec
+from ferrule.errors import ConnectError
+from ferrule.policy.egress import guard
+from ferrule.policy.launch import Launch
+from ferrule.policy.options import HostOptions
+from ferrule.protocol.failures import quoted
+from ferrule.protocol.listing import ToolList
+from ferrule.protocol.param_headers import param_headers
+from ferrule.protocol.transport import Headers, Transport
+
+_NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
+_MOST_CHALLENGES = 3
+
+
+class Authoriser(Protocol):
+    async def header(self) -> str | None: ...
+    async def challenged(self, status: int, www_authenticate: str, rejected_header: str | None, /) -> str: ...
+
+
+class HttpTransport(Transport):
+    def __init__(self, spec: ServerSpec, launch: Launch, options: HostOptions, auth: Authoriser | None) -> None:
+        super().__init__(spec, launch, options)
+        self.probes = spec.transport != "sse"
+        self._auth = auth
+        self._param_headers: dict[str, Headers] = {}
+
+    async def open(self) -> Connection:
+        assert self.launch.url is not None
+        headers = dict(self.launch.headers)
+        if self._auth and (authorization := await self._auth.header()):
+            headers["Authorization"] = authorization
+        sse, depth = self.spec.transport == "sse", self.options.limits.max_json_depth
+        try:
+            return Connection.http(guard(self.options), self.launch.url, headers, sse, depth)
+        except ValueError as error:
+            raise ConnectError(str(error), server=self.spec.id) from None
+
+    def headers(self, method: str, params: Mapping[str, Any], modern_version: str | None) -> Headers | None:
+        if modern_version is None:
+            return None
+        headers = [("MCP-Protocol-Version", modern_version), ("Mcp-Method", method)]
+        if method in _NAMED_BY:
+            headers.append(("Mcp-Name", str(params[_NAMED_BY[method]])))
+        if method == "tools/call":
+            headers += self._param_headers.get(params["name"], ())
+        return headers
+
+    def listed(self, tools: ToolList, modern: bool) -> None:
+        found = {}
+        for name, definition in list(tools.definitions.items()) if modern else ():
+            try:
+                found[name] = param_headers(definition.get("inputSchema") or {})
+            except ValueError as error:
+                del tools.definitions[name]
+                tools.rejected[quoted(name)] = quoted(error)
+        self._param_headers = found
+
+    async def recover(self, connection: Connection, failure: Failure, attempt: int) -> bool:
+        kind, details = failure.args
+        if self._auth is None or kind != "http" or attempt >= _MOST_CHALLENGES:
+            return False
+        status, challenge = details["status"], details["challenge"]
+        if status != 401 and not (status == 403 and "insufficient_scope" in challenge):
+            return False
+        connection.authorize(await self._auth.challenged(status, challenge, details["authorization"]))
+        return True

@@ -1,0 +1,397 @@
+"""MCP over HTTP against servers that misbehave as servers in the field do."""
+
+import asyncio
+import gzip
+import itertools
+from contextlib import asynccontextmanager
+
+import pytest
+
+import ferrule
+from ferrule.errors import CallTimeoutError, ConnectError, FerruleError, ProtocolError, RpcError, ServerLostError
+
+CHANGED = {"jsonrpc": "2.0", "method": "notifications/tools/list_changed"}
+
+
+def result(exchange, value):
+    return {"jsonrpc": "2.0", "id": exchange.message["id"], "result": value}
+
+
+def text(exchange, said="done"):
+    return result(exchange, {"content": [{"type": "text", "text": said}]})
+
+
+def error(code, message, id=None):
+    return {"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": message}}
+
+
+def tool(name, **properties):
+    return {"name": name, "inputSchema": {"type": "object", "properties": properties}}
+
+
+async def until(condition):
+    async with asyncio.timeout(10):
+        while not condition():
+            await asyncio.sleep(0.005)
+
+
+class Server:
+    """A correct server of either era. A test replaces `call`, `get` or `notice`."""
+
+    def __init__(self, modern=False, **handlers):
+        self.modern, self.session, self.tools = modern, 1, [tool("t")]
+        vars(self).update(handlers)
+
+    def call(self, exchange):
+        exchange.reply(200, text(exchange))
+
+    def get(self, exchange):
+        exchange.reply(405)
+
+    def notice(self, exchange):
+        exchange.reply(202)
+
+    def __call__(self, exchange):
+        method, capabilities = exchange.message.get("method"), {"tools": {"listChanged": not self.modern}}
+        if method == "server/discover" and self.modern:
+            exchange.reply(200, result(exchange, {"supportedVersions": ["2026-07-28"], "capabilities": capabilities}))
+        elif method == "initialize":
+            greeting = {"protocolVersion": "2025-06-18", "capabilities": capabilities, "serverInfo": {"name": "s"}}
+            exchange.reply(200, result(exchange, greeting), {"mcp-session-id": self.session})
+        elif not self.modern and exchange.headers.get("mcp-session-id") != str(self.session):
+            exchange.reply(404 if "mcp-session-id" in exchange.headers else 400, error(-32600, "No such session"))
+        elif method == "tools/list":
+            exchange.reply(200, result(exchange, {"tools": self.tools}))
+        else:
+            handler = self.call if method == "tools/call" else self.get if exchange.method == "GET" else self.notice
+            return handler(exchange)
+        return None
+
+    def seen(self, method):
+        return [each for each in self.site.seen if each.message.get("method", each.method) == method]
+
+
+@pytest.fixture
+def connect(serve):
+    @asynccontextmanager
+    async def connect(server, handler=None, declared=None, **options):
+        server.site = await serve(handler or server)
+        source = {"mcpServers": {"s": {"url": f"{server.site.url}/mcp", **(declared or {})}}}
+        async with ferrule.connect(source, allow_private="127.0.0.1", **options) as session:
+            yield session
+
+    return connect
+
+
+async def test_a_legacy_session_from_greeting_to_delete(connect):
+    server = Server()
+    async with connect(server, declared={"headers": {"X-Key": "k", "Host": "other.test"}}) as session:
+        assert (await session.call("s__t")).text == "done"
+    posted = [each.message["method"] for each in server.site.seen if each.method == "POST"]
+    assert posted == ["server/discover", "initialize", "notifications/initialized", "tools/list", "tools/call"]
+    assert not {"mcp-session-id", "mcp-protocol-version"} & set(server.seen("initialize")[0].headers)
+    for headers in (server.seen(method)[0].headers for method in ("tools/call", "DELETE")):
+        assert (headers["mcp-session-id"], headers["mcp-protocol-version"]) == ("1", "2025-06-18")
+        assert (headers["x-key"], headers["host"]) == ("k", f"127.0.0.1:{server.site.port}")
+
+
+async def test_modern_headers_mirror_the_body(connect):
+    server = Server(modern=True)
+    region = {"type": "string", "x-mcp-header": "Region"}
+    server.tools = [tool("t", region=region), tool("bad", n={"type": "number", "x-mcp-header": "N"})]
+    async with connect(server) as session:
+        assert [each.name for each in session.tools] == ["s__t"]
+        for arguments in ({"region": "eu"}, {"region": "é"}, {"region": None}, {}, {"region": 7.0}, {"region": False}):
+            await session.call("s__t", arguments)
+    calls = [each.headers for each in server.seen("tools/call")]
+    regions = [headers.get("mcp-param-region") for headers in calls]
+    assert regions == ["eu", "=?base64?w6k=?=", None, None, "7", "false"]
+    assert {(each["mcp-method"], each["mcp-name"], each["mcp-protocol-version"]) for each in calls} == {
+        ("tools/call", "t", "2026-07-28")
+    }
+    assert {each.method for each in server.site.seen} == {"POST"}
+
+
+async def test_a_header_mismatch_relists_and_retries_once(connect):
+    def call(exchange):
+        if exchange.headers.get("mcp-param-region") == "eu":
+            return exchange.reply(200, text(exchange))
+        return exchange.reply(400, error(-32020, "Header mismatch", exchange.message["id"]))
+
+    server = Server(modern=True, call=call)
+    async with connect(server) as session:
+        server.tools = [tool("t", region={"type": "string", "x-mcp-header": "Region"})]
+        assert (await session.call("s__t", {"region": "eu"})).text == "done"
+        with pytest.raises(RpcError, match="Header mismatch"):
+            await session.call("s__t", {"region": "us"})
+    assert len(server.seen("tools/call")) <= 4
+
+
+async def test_an_expired_session_is_opened_again_once_for_all(connect):
+    server = Server()
+    async with connect(server) as session:
+        server.session, server.tools = 2, [tool("t"), tool("new")]
+        results = await asyncio.gather(*(session.call("s__t") for _ in range(30)))
+        assert {each.text for each in results} == {"done"}
+        await until(lambda: len(server.seen("tools/list")) == 2)
+        await session.refresh()
+        assert len(session.tools) == 2
+    assert len(server.seen("initialize")) == len(server.seen("notifications/initialized")) == 2
+    assert [each.headers["mcp-session-id"] for each in server.seen("tools/call")].count("2") == 30
+
+
+async def test_a_call_that_always_gets_404_is_retried_once(connect):
+    server = Server(call=lambda exchange: exchange.reply(404))
+    async with connect(server) as session:
+        with pytest.raises(FerruleError, match="HTTP 404"):
+            await session.call("s__t")
+    assert len(server.seen("tools/call")) == 2
+
+
+@pytest.mark.parametrize("modern", [False, True])
+async def test_a_stream_may_carry_anything_before_the_result(connect, modern):
+    def call(exchange):
+        exchange.stream("\ufeff: beat\r\n\r\nid: 1\ndata:\n\nevent: ping\ndata: {}\n\ndata: not json\n\n")
+        exchange.stream(text(exchange, "a\u2028b\x85"))
+
+    server = Server(modern, call=call)
+    async with connect(server) as session:
+        for _ in range(20):
+            assert (await session.call("s__t")).text == "a\u2028b\x85"
+    assert server.site.accepts < 10
+
+
+async def test_a_ping_on_a_calls_stream_is_answered(connect):
+    async def call(exchange):
+        exchange.stream({"jsonrpc": "2.0", "id": exchange.message["id"], "method": "ping"})
+        await until(lambda: any(each.message.get("result") == {} for each in server.site.seen))
+        exchange.stream(text(exchange))
+
+    server = Server(call=call)
+    async with connect(server) as session:
+        assert (await session.call("s__t")).text == "done"
+
+
+async def test_a_broken_legacy_stream_is_resumed(connect):
+    def call(exchange):
+        exchange.stream('id: 1\nretry: 10\ndata:\n\nid: torn\ndata: {"json')
+        exchange.hang_up()
+
+    def get(exchange):
+        match exchange.headers.get("last-event-id"):
+            case "1":
+                exchange.stream("id: 2\ndata:\n\n")
+            case "2":
+                exchange.stream(text(server.seen("tools/call")[0]))
+            case _:
+                exchange.reply(405)
+
+    server = Server(call=call, get=get)
+    async with connect(server) as session:
+        assert (await session.call("s__t")).text == "done"
+    assert len(server.seen("tools/call")) == 1
+
+
+@pytest.mark.parametrize(
+    ("modern", "call"),
+    [
+        (False, lambda exchange: exchange.stream(": no id to resume from\n\n")),
+        (False, lambda exchange: exchange.stream("id: 1\nretry: 1\ndata:\n\n")),
+        (True, lambda exchange: exchange.stream("id: 1\ndata:\n\n")),
+        (False, lambda exchange: exchange.hang_up()),
+    ],
+    ids=["no id", "no GET", "modern", "no answer"],
+)
+async def test_a_call_whose_reply_is_lost_fails_and_is_not_replayed(connect, modern, call):
+    server = Server(modern, call=call)
+    async with connect(server) as session:
+        with pytest.raises(ServerLostError) as caught:
+            await session.call("s__t")
+        assert caught.value.may_have_run
+        assert len(server.seen("tools/call")) == 1
+        del server.call
+        assert (await session.call("s__t")).text == "done"
+    assert len(server.seen("server/discover")) == 1
+
+
+async def test_sockets_that_the_server_closed_while_idle_cost_no_call(connect):
+    server = Server()
+    async with connect(server) as session:
+        await until(lambda: server.seen("GET"))
+        for writer in {each.writer for each in server.site.seen}:
+            writer.write_eof()
+        await until(lambda: all(each.reader.at_eof() for each in server.site.seen))
+        assert (await session.call("s__t")).text == "done"
+
+
+async def test_a_server_that_is_down_provably_ran_nothing(connect):
+    server = Server(modern=True)
+    async with connect(server) as session:
+        server.site.server.close()
+        server.site.seen[-1].writer.write_eof()
+        await until(lambda: server.site.seen[-1].reader.at_eof())
+        await server.site.stop()
+        with pytest.raises(ServerLostError, match="cannot connect") as caught:
+            await session.call("s__t")
+    assert not caught.value.may_have_run
+
+
+@pytest.mark.parametrize(("accepted", "refused"), [(200, 400), (204, 405), (202, 404), (202, 200)])
+async def test_any_success_accepts_a_notification_and_no_listener_is_needed(connect, accepted, refused):
+    server = Server(notice=lambda exchange: exchange.reply(accepted), get=lambda exchange: exchange.reply(refused))
+    async with connect(server) as session:
+        await until(lambda: server.seen("GET"))
+        assert (await session.call("s__t")).text == "done"
+    assert len(server.seen("GET")) == len(server.seen("initialize")) == 1
+
+
+async def test_a_listener_that_closes_at_once_comes_back_ever_later(connect):
+    meanwhile = []
+
+    def get(exchange):
+        meanwhile.append(asyncio.get_running_loop().time())
+        exchange.stream(f"id: {len(meanwhile)}\nretry: 0\ndata:\n\n")
+        if len(meanwhile) == 3:
+            exchange.stream(CHANGED)
+
+    server = Server(get=get)
+    async with connect(server):
+        await until(lambda: len(server.seen("tools/list")) == 2)
+    assert [each.headers.get("last-event-id") for each in server.seen("GET")] == [None, "1", "2"]
+    # Lower bounds only: no load on the machine can shorten a wait.
+    first, second = (later - earlier for earlier, later in itertools.pairwise(meanwhile))
+    assert first > 0.2
+    assert second > 0.45
+
+
+@pytest.mark.parametrize("modern", [False, True])
+async def test_a_timeout_cancels_as_the_era_requires(connect, modern):
+    server = Server(modern, call=lambda exchange: exchange.abandoned())
+    async with connect(server) as session:
+        with pytest.raises(CallTimeoutError):
+            await session.call("s__t", timeout=0.3)
+        (call,) = server.seen("tools/call")
+        await until(call.reader.at_eof)
+    cancelled = [each.message["params"]["requestId"] for each in server.seen("notifications/cancelled")]
+    assert cancelled == ([] if modern else [call.message["id"]])
+
+
+async def test_a_429_is_waited_out(connect):
+    def call(exchange):
+        if len(server.seen("tools/call")) < 3:
+            return exchange.reply(429, headers={"retry-after": 0})
+        return exchange.reply(200, text(exchange))
+
+    server = Server(call=call)
+    async with connect(server) as session:
+        assert (await session.call("s__t")).text == "done"
+        server.call = lambda exchange: exchange.reply(429, headers={"retry-after": 3600})
+        with pytest.raises(FerruleError, match="429 Too Many Requests .retry after 3600 s"):
+            await session.call("s__t")
+
+
+async def test_a_429_holds_back_the_other_calls(connect):
+    server = Server(call=lambda exchange: exchange.reply(429, headers={"retry-after": 20}))
+    async with connect(server) as session:
+        for _ in range(2):
+            with pytest.raises(CallTimeoutError):
+                await session.call("s__t", timeout=0.3)
+    assert len(server.seen("tools/call")) == 1
+    assert not server.seen("notifications/cancelled")
+
+
+@pytest.mark.parametrize(
+    ("answer", "kind", "reason"),
+    [
+        (lambda exchange: exchange.reply(400, error(-32602, "Bad params")), RpcError, "Bad params"),
+        (lambda exchange: exchange.reply(502, b"<html>/mcp</html>"), FerruleError, "HTTP 502 Bad Gateway"),
+        (lambda exchange: exchange.reply(200, b"<html>Sign in</html>"), ProtocolError, "Sign in"),
+        (lambda exchange: exchange.reply(202), ProtocolError, "HTTP 202 Accepted but not the request"),
+        (lambda exchange: exchange.reply(200, text(exchange, "x" * 50_000)), ProtocolError, "max_message_bytes"),
+        (lambda exchange: exchange.stream("data: " + "x" * 50_000), ProtocolError, "max_message_bytes"),
+        (lambda exchange: exchange.reply(200, b"?", {"content-encoding": "zstd"}), ProtocolError, "zstd"),
+    ],
+    ids=["no id", "gateway", "page", "accepted", "large", "endless event", "encoding"],
+)
+async def test_a_bad_answer_fails_only_its_own_call(connect, answer, kind, reason):
+    failed = asyncio.Event()
+
+    async def call(exchange):
+        if exchange.message["params"]["arguments"]:
+            return answer(exchange)
+        await failed.wait()
+        return exchange.reply(200, text(exchange))
+
+    server = Server(call=call)
+    async with connect(server, limits={"max_message_bytes": 20_000}) as session:
+        neighbour = asyncio.ensure_future(session.call("s__t"))
+        with pytest.raises(kind, match=reason):
+            await session.call("s__t", {"bad": True})
+        failed.set()
+        assert (await neighbour).text == "done"
+    assert len(server.seen("tools/call")) == 2
+
+
+async def test_a_compressed_stream_and_a_batch_are_read(connect):
+    def call(exchange):
+        event = f"data: [{text(exchange)}]\n\n".replace("'", '"').encode()
+        packed = gzip.compress(event)
+        exchange.stream(packed[:15], packed[15:], headers={"content-encoding": "gzip"})
+
+    async with connect(Server(call=call)) as session:
+        assert (await session.call("s__t")).text == "done"
+
+
+async def test_a_redirect_to_the_final_slash_is_followed(connect):
+    def handle(exchange):
+        return server(exchange) if exchange.path == "/mcp/" else exchange.reply(307, headers={"location": "/mcp/"})
+
+    server = Server()
+    async with connect(server, handle) as session:
+        assert (await session.call("s__t")).text == "done"
+
+
+@pytest.mark.parametrize("status", [404, 503])
+async def test_a_url_that_is_no_server_is_reported_by_its_status(connect, status):
+    with pytest.raises(ConnectError, match=f"HTTP {status}"):
+        async with connect(Server(), lambda exchange: exchange.reply(status)) as session:
+            await session.call("s__t")
+
+
+async def test_http_with_sse_survives_an_oversized_reply_and_a_closed_stream(connect):
+    async def handle(exchange):
+        if exchange.method == "GET":
+            exchange.stream("event: endpoint\ndata: post?session=1\n\n")
+            return await exchange.abandoned()
+        exchange.reply(202)
+        stream, message = server.seen("GET")[-1], exchange.message
+        if message["method"] == "initialize":
+            stream.stream(result(exchange, {"protocolVersion": "2024-11-05", "capabilities": {"tools": {}}}))
+        elif message["method"] == "tools/list":
+            stream.stream(result(exchange, {"tools": server.tools}))
+        elif message["method"] == "tools/call":
+            size = message["params"]["arguments"]["size"]
+            stream.stream(text(exchange, "x" * size)) if size else stream.hang_up()
+        return None
+
+    server = Server()
+    async with connect(server, handle, {"type": "sse"}, limits={"max_message_bytes": 20_000}) as session:
+        with pytest.raises(ProtocolError, match="max_message_bytes"):
+            await session.call("s__t", {"size": 50_000})
+        with pytest.raises(ServerLostError, match="closed its event stream"):
+            await session.call("s__t", {"size": 0})
+        assert (await session.call("s__t", {"size": 1})).text == "x"
+    assert {each.path for each in server.site.seen if each.method == "POST"} == {"/post?session=1"}
+    assert len(server.seen("GET")) == 2
+
+
+async def test_closing_leaves_no_socket_open(connect):
+    async def get(exchange):
+        exchange.stream(": open\n\n")
+        await exchange.abandoned()
+
+    server = Server(get=get)
+    async with connect(server) as session:
+        await asyncio.gather(*(session.call("s__t") for _ in range(20)))
+        await until(lambda: server.seen("GET"))
+    await until(lambda: all(task.done() for task in server.site.tasks))
