@@ -45,22 +45,13 @@ class Case:
     usual_size: int
     job: Callable[[Stage, int], Job]
     interfaces: tuple[str, ...] = tuple(INTERFACES)
-    #: Linux takes at most 128 KiB in one argument, so the command line gets a smaller input.
-    usual_cli_size: int | None = None
     rounds: int = 3
 
 
 CASES = {
-    "structured": Case(
-        "records, 32 levels deep", 100, lambda _, n: Job(copies(1), "reflect", deep_records(n)), usual_cli_size=10
-    ),
+    "structured": Case("records 32 levels deep", 100, lambda _, n: Job(copies(1), "reflect", deep_records(n))),
     "image": Case("bytes of image", 300_000, lambda _, n: Job(copies(1), "image", {"bytes": n})),
-    "non-latin": Case(
-        "bytes of non-Latin text",
-        100_000,
-        lambda _, n: Job(copies(1), "echo", text_of(NON_LATIN, n)),
-        usual_cli_size=10_000,
-    ),
+    "non-latin": Case("bytes of non-Latin text", 100_000, lambda _, n: Job(copies(1), "echo", text_of(NON_LATIN, n))),
     "tools": Case("tools listed", 1_000, lambda _, n: Job(copies(1, "--tools", n), listed_tools=n)),
     "declarations": Case("servers connected", 100, lambda _, n: Job(copies(n), listed_tools=4 * n), rounds=1),
     "sse": Case(
@@ -72,13 +63,13 @@ CASES = {
         "legacy servers connected", 10, lambda _, n: Job(copies(n, "--era", "legacy"), listed_tools=4 * n)
     ),
     "legacy-calls": Case(
-        "calls at once, legacy server",
+        "calls at once to a legacy server",
         1,
         lambda _, n: Job(copies(1, "--era", "legacy"), in_flight=n),
         ("async", "sync"),
     ),
-    "threads": Case("threads, a call each", 8, lambda _, n: Job(copies(1), in_flight=n), ("sync",)),
-    "python-server": Case("calls at once, Python SDK server", 1, lambda _, n: Job({"s0": SDK_SERVER}, in_flight=n)),
+    "threads": Case("threads with a call each", 8, lambda _, n: Job(copies(1), in_flight=n), ("sync",)),
+    "python-server": Case("calls at once to a Python SDK server", 1, lambda _, n: Job({"s0": SDK_SERVER}, in_flight=n)),
 }
 
 
@@ -87,11 +78,11 @@ def ferrule_command(stage: Stage, job: Job) -> Callable[[], float]:
     last_server = list(job.servers)[-1]
     if job.listed_tools:
         return stage.command([timing.FERRULE, "tools", str(stage.agent), *flags], expect=f"{last_server}__echo")
-    arguments = json.dumps(job.arguments, ensure_ascii=False, separators=(",", ":"))
-    command = [timing.FERRULE, "call", str(stage.agent), f"{last_server}__{job.tool}", "--args", arguments, *flags]
+    command = [timing.FERRULE, "call", str(stage.agent), f"{last_server}__{job.tool}", "--args", "-", *flags]
+    expect = job.arguments.get("text", '"children"')
     if job.tool == "image":  # An image has no text to print.
-        return stage.command([*command, "--json"], expect="image/png")
-    return stage.command(command, expect=job.arguments.get("text", '"children"'))
+        command, expect = [*command, "--json"], "image/png"
+    return stage.command(command, expect, stdin=json.dumps(job.arguments, ensure_ascii=False))
 
 
 def milliseconds(case: Case, size: int, clients: list[str], seconds: float) -> dict[str, float | None]:
@@ -116,17 +107,16 @@ def run(name: str, interfaces: list[str], seconds: float) -> list[str]:
     """Print the case's rows, and return what is wrong with them."""
     case, problems = CASES[name], []
     wanted = [interface for interface in case.interfaces if interface in interfaces]
-    in_process = [interface for interface in wanted if interface != "cli"]
-    command_line = [interface for interface in wanted if interface == "cli"]
-    for group, size in (in_process, case.usual_size), (command_line, case.usual_cli_size or case.usual_size):
-        if not group:
-            continue
-        clients = list(dict.fromkeys(client for interface in group for client in INTERFACES[interface]))
-        usual, large = (milliseconds(case, size * scale, clients, seconds) for scale in (1, SCALE))
-        for interface in group:
-            cells, flags = compare([times[client] for times in (usual, large) for client in INTERFACES[interface]])
-            timing.print_row(f"{size:,} {case.unit}", interface, *cells, ", ".join(f"**{flag}**" for flag in flags))
-            problems += [f"{name} ({interface}): {flag}" for flag in flags]
+    if not wanted:
+        return []
+    clients = list(dict.fromkeys(client for interface in wanted for client in INTERFACES[interface]))
+    usual, large = (milliseconds(case, case.usual_size * scale, clients, seconds) for scale in (1, SCALE))
+    for interface in wanted:
+        cells, flags = compare([times[client] for times in (usual, large) for client in INTERFACES[interface]])
+        timing.print_row(
+            f"{case.unit}: {case.usual_size:,}", interface, *cells, ", ".join(f"**{flag}**" for flag in flags)
+        )
+        problems += [f"{name} ({interface}): {flag}" for flag in flags]
     return problems
 
 

@@ -104,14 +104,14 @@ class Stage:
         run_round()
         return run_round
 
-    def command(self, command: Sequence[str], expect: str = "") -> Callable[[], float]:
+    def command(self, command: Sequence[str], expect: str = "", stdin: str = "") -> Callable[[], float]:
         """A function that runs a command, which must print `expect`, and gives its runs a second."""
 
         def run_once() -> float:
             started = perf_counter()
             try:
                 printed = subprocess.check_output(
-                    command, stdin=subprocess.DEVNULL, env=self._env, encoding="utf-8", timeout=PATIENCE_SECONDS
+                    command, input=stdin, env=self._env, encoding="utf-8", timeout=PATIENCE_SECONDS
                 )
             except subprocess.CalledProcessError as error:
                 raise ClientFailed(f"exit status {error.returncode}") from error
