@@ -1,0 +1,242 @@
+"""The loop: ask the model, run the tools that it calls, and ask again until it answers."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from time import perf_counter
+from typing import Literal
+
+from ferrule._core import scrub
+from ferrule.agent.choice import choose_provider, inherit
+from ferrule.agent.errors import ImageRefusedError, ModelUnavailableError, StepLimitError
+from ferrule.agent.messages import Message, ToolCall, mended, scrubbed, without_images
+from ferrule.agent.provider import Completion, Finish, Provider, Request, Usage
+from ferrule.agent.results import result_message, text_message
+from ferrule.agent.toolset import Toolset
+from ferrule.declarations import Declarations, ModelSpec
+from ferrule.errors import FerruleError, RpcError, UnknownToolError, UsageError
+from ferrule.policy.options import HostOptions
+from ferrule.tools.registry import Registry
+
+_FIRST_WAIT = 0.5
+_LONGEST_WAIT = 60
+
+
+@dataclass(slots=True)
+class Answer:
+    output: str = ""
+    #: How many times the model replied.
+    steps: int = 0
+    usage: Usage = field(default_factory=Usage)
+    #: The whole conversation, to pass on as the next turn's `history`.
+    messages: list[Message] = field(default_factory=list, repr=False)
+    finish: Finish = "stop"
+    #: Calls that failed through no fault of the model or the tool: denied, timed out, a server lost.
+    faults: list[FerruleError] = field(default_factory=list)
+    model_seconds: float = 0
+    tool_seconds: float = 0
+
+
+@dataclass(frozen=True, slots=True)
+class RunEvent:
+    """`text` is a piece of the reply, `message` an addition to the conversation, `notice` a word for the user."""
+
+    kind: Literal["text", "message", "notice"]
+    text: str = ""
+    message: Message | None = None
+
+
+Watcher = Callable[[RunEvent], object]
+
+
+class Agent:
+    """Holds nothing of any one conversation, so any number can run at once."""
+
+    def __init__(
+        self,
+        declarations: Declarations,
+        options: HostOptions,
+        *,
+        provider: Provider | None = None,
+        retries: int = 3,
+        parent: Agent | None = None,
+    ) -> None:
+        """`retries` is for a model that is unavailable or rate limited. `parent` makes this a subagent."""
+        self.model: ModelSpec = declarations.manifest.model
+        if parent:
+            self.model = inherit(self.model, parent.model)
+            if options.fake_script:
+                options = replace(options, provider=options.provider or "fake", fake_script=None)
+        self.options = options
+        self.instructions = declarations.instructions
+        self.retries = retries
+        self.max_steps = min(options.limits.max_steps, declarations.manifest.max_steps or options.limits.max_steps)
+        self._given_provider = provider
+        self._toolset = Toolset(())
+
+    @cached_property
+    def provider(self) -> Provider:
+        """It makes one attempt a request. Raises UsageError if none is chosen, or its key is missing."""
+        return self._given_provider or choose_provider(self.model, self.options)
+
+    def toolset(self, registry: Registry) -> Toolset:
+        toolset, tools = self._toolset, registry.tools
+        if not toolset.describes(tools):
+            toolset = self._toolset = Toolset(tools)
+        toolset.tools = tools
+        return toolset
+
+    async def run(
+        self,
+        registry: Registry,
+        prompt: str,
+        *,
+        history: Sequence[Message] = (),
+        watch: Watcher | None = None,
+        stream: bool = True,
+        raise_faults: bool = False,
+        into: Answer | None = None,
+    ) -> Answer:
+        """One turn. The model's text is streamed to `watch`, unless `stream` is off.
+
+        With `raise_faults`, what would go into `Answer.faults` ends the run. `into` is filled as the run goes, so
+        that its owner has the transcript and the usage even after an error or a cancellation.
+        """
+        if not isinstance(prompt, str) or not prompt.strip():
+            raise UsageError("the prompt is empty" if isinstance(prompt, str) else "the prompt must be a string")
+        answer = into or Answer()
+        turn = _Turn(self, self.provider, registry, answer, watch, stream, raise_faults)
+        if history:
+            answer.messages = scrubbed(mended(history))
+        turn.add({"role": "user", "content": scrub(prompt)})
+        while calls := await turn.ask():
+            if answer.steps >= self.max_steps:
+                own = self.max_steps < self.options.limits.max_steps
+                setting = "runtime.max_model_steps in agent.yaml" if own else "--limit max_steps=N"
+                raise StepLimitError(f"the model had not answered after {answer.steps} steps; {setting} allows more")
+            await turn.call_all(calls)
+        return answer
+
+
+@dataclass(slots=True)
+class _Turn:
+    agent: Agent
+    provider: Provider
+    registry: Registry
+    answer: Answer
+    watch: Watcher | None
+    stream: bool
+    raise_faults: bool
+
+    def add(self, message: Message) -> None:
+        self.answer.messages.append(message)
+        if self.watch:
+            self.watch(RunEvent("message", message=message))
+
+    async def ask(self) -> Sequence[ToolCall]:
+        """One step of the model. Returns the calls that it wants made."""
+        answer, start = self.answer, perf_counter()
+        on_text = self._on_text if self.watch and self.stream else None
+        request = Request(scrub(self.agent.instructions), answer.messages, self.agent.toolset(self.registry), on_text)
+        try:
+            completion = await self._complete(request)
+        finally:
+            answer.model_seconds += perf_counter() - start
+        while self.watch and request.tools.losses:
+            self._notice(request.tools.losses.pop(0))
+        answer.steps += 1
+        answer.usage.input_tokens += completion.usage.input_tokens
+        answer.usage.output_tokens += completion.usage.output_tokens
+        calls = completion.message.get("tool_calls", ())
+        if calls:
+            _ensure_ids(calls, len(answer.messages))
+        message = scrubbed(completion.message)
+        self.add(message)
+        if not calls:
+            answer.output, answer.finish = message["content"], completion.finish
+        return calls
+
+    async def call_all(self, calls: Sequence[ToolCall]) -> None:
+        """All at once. A server that takes one call at a time gets them in the model's order."""
+        start = perf_counter()
+        try:
+            if len(calls) == 1:
+                self.add(await self._call(calls[0]))
+            else:
+                await self._call_together(calls)
+        finally:
+            self.answer.tool_seconds += perf_counter() - start
+
+    async def _complete(self, request: Request) -> Completion:
+        failures = 0
+        while True:
+            try:
+                return await self.provider.complete(request)
+            except ModelUnavailableError as error:
+                if failures >= self.agent.retries or (error.retry_after or 0) > _LONGEST_WAIT:
+                    raise
+                seconds = _backoff(failures) if error.retry_after is None else error.retry_after
+                failures += 1
+                self._notice(f"{error}; trying again in {seconds:.1f} s")
+                await asyncio.sleep(seconds)
+            except ImageRefusedError as error:
+                if not any("images" in message for message in self.answer.messages):
+                    raise
+                self._notice(f"{error}; going on without images")
+                self.answer.messages[:] = map(without_images, self.answer.messages)
+
+    async def _call_together(self, calls: Sequence[ToolCall]) -> None:
+        tasks = [asyncio.ensure_future(self._call(call)) for call in calls]
+        try:
+            await asyncio.gather(*tasks)
+        finally:
+            # Also when the turn is cut short: a result that came is kept, and no call is left running.
+            for task in tasks:
+                task.cancel()
+            for outcome in await asyncio.gather(*tasks, return_exceptions=True):
+                if not isinstance(outcome, BaseException):
+                    self.add(outcome)
+
+    async def _call(self, call: ToolCall) -> Message:
+        limit, arguments = self.agent.options.limits.max_result_chars, call["arguments"]
+        if isinstance(arguments, str):
+            reason = scrub(f"The arguments must be one valid JSON object, so the tool was not called: {arguments}")
+        else:
+            try:
+                result = await self.registry.call(call["name"], arguments)
+            except FerruleError as error:
+                # A wrong name or a refused request is for the model to put right.
+                if not isinstance(error, UnknownToolError | RpcError):
+                    self.answer.faults.append(error)
+                    if self.raise_faults:
+                        raise
+                reason = error.message
+            else:
+                return result_message(call, result, limit)
+        return text_message(call, reason, limit, is_error=True)
+
+    def _on_text(self, text: str) -> None:
+        if self.watch:
+            self.watch(RunEvent("text", scrub(text)))
+
+    def _notice(self, text: str) -> None:
+        if self.watch:
+            self.watch(RunEvent("notice", text))
+
+
+def _ensure_ids(calls: Sequence[ToolCall], position: int) -> None:
+    """Local servers leave ids out, or give every call the same one."""
+    seen = {""}
+    for number, call in enumerate(calls):
+        if call.get("id", "") in seen:
+            call["id"] = f"call_{position}_{number}"
+        seen.add(call["id"])
+
+
+def _backoff(failures: int) -> float:
+    from random import uniform
+
+    return min(_FIRST_WAIT * 2.0**failures, _LONGEST_WAIT) * uniform(0.75, 1)

@@ -1,0 +1,110 @@
+"""A conversation, in one shape for every provider: plain dicts that go to JSON and back unchanged."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, Literal, Required, TypedDict, TypeVar, cast
+
+from ferrule._core import dumps, loads, scrub
+
+T = TypeVar("T")
+
+_INTERRUPTED = "The call was interrupted before its result came. It may or may not have taken effect."
+_MAX_ARGUMENT_DEPTH = 100
+
+
+class ToolCall(TypedDict):
+    id: str
+    name: str
+    #: The model's own text, if that is not a JSON object.
+    arguments: dict[str, Any] | str
+
+
+class Image(TypedDict):
+    media_type: str
+    #: Base64.
+    data: str
+
+
+class Message(TypedDict, total=False):
+    role: Required[Literal["user", "assistant", "tool"]]
+    content: Required[str]
+
+    # From the assistant.
+    tool_calls: list[ToolCall]
+    #: What an API wants back unchanged, such as signed thinking, under that API's name.
+    native: dict[str, Any]
+
+    # From a tool.
+    tool_call_id: str
+    name: str
+    is_error: bool
+    images: list[Image]
+    #: All of a result that was cut. It is kept, and never sent.
+    full_content: str
+
+
+def tool_call(call_id: object, name: object, arguments: object) -> ToolCall:
+    """A call from whatever a model sent. `arguments` is JSON text, or its value."""
+    return {"id": str(call_id or ""), "name": str(name or ""), "arguments": _arguments(arguments)}
+
+
+def failure(call: ToolCall, reason: str) -> Message:
+    return {"role": "tool", "tool_call_id": call["id"], "name": call["name"], "content": reason, "is_error": True}
+
+
+def mended(history: Iterable[Message]) -> list[Message]:
+    """`history` with a result for every call: the APIs refuse a turn that was cut short."""
+    messages: list[Message] = []
+    unanswered: dict[str, ToolCall] = {}
+    for message in history:
+        if message["role"] == "tool":
+            if unanswered.pop(message["tool_call_id"], None) is None:
+                continue
+        else:
+            messages += (failure(call, _INTERRUPTED) for call in unanswered.values())
+            unanswered = {call["id"]: call for call in message.get("tool_calls", ())}
+        messages.append(message)
+    return messages + [failure(call, _INTERRUPTED) for call in unanswered.values()]
+
+
+def without_images(message: Message) -> Message:
+    if "images" not in message:
+        return message
+    plain = message.copy()
+    del plain["images"]
+    plain["content"] += "\n[The images were left out: the model refused them.]"
+    return plain
+
+
+def scrubbed(value: T) -> T:
+    """A JSON value without known secrets: the same object, if it holds none."""
+    text = dumps(value).decode()
+    return value if scrub(text) is text else cast("T", _scrub_each(value))
+
+
+def _scrub_each(value: object) -> object:
+    if isinstance(value, dict):
+        return {_scrub_each(key): _scrub_each(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_scrub_each(item) for item in value]
+    return scrub(value) if isinstance(value, str) else value
+
+
+def _arguments(given: object) -> dict[str, Any] | str:
+    try:
+        value = loads(given.encode(errors="replace").strip() or b"{}") if isinstance(given, str) else given
+        # What cannot be written again, NaN or endless nesting, would fail every later request.
+        text = dumps({} if value is None else value)
+    except ValueError:
+        return str(given)
+    if value is None:
+        return {}
+    shallow = len(text) < _MAX_ARGUMENT_DEPTH or _fits(value, _MAX_ARGUMENT_DEPTH)
+    return value if isinstance(value, dict) and shallow else text.decode()
+
+
+def _fits(value: object, depth: int) -> bool:
+    if not isinstance(value, dict | list):
+        return True
+    return depth > 0 and all(_fits(item, depth - 1) for item in (value.values() if isinstance(value, dict) else value))

@@ -1,0 +1,67 @@
+"""A run at the terminal, as it happens: the model's text on stdout, its calls and their results on stderr."""
+
+from __future__ import annotations
+
+import json
+import shutil
+
+import click
+
+from ferrule.agent import Answer, Message, RunEvent
+from ferrule.cli.output import inert
+
+_ENDINGS = {"length": "the answer was cut short at the model's token limit", "refusal": "the model declined to answer"}
+
+
+class RunView:
+    """A watcher for `Agent.run`."""
+
+    def __init__(self, *, calls: bool = True) -> None:
+        """Without `calls`, only those that fail are shown."""
+        self._calls = calls
+        self._line_is_open = False
+
+    def __call__(self, event: RunEvent) -> None:
+        if event.kind == "text":
+            self._write(event.text)
+        elif event.message:
+            self.show(event.message, text=False)
+        else:
+            self.note(event.text, fg="yellow")
+
+    def show(self, message: Message, *, text: bool) -> None:
+        """With `text`, also what the model said, which would otherwise have been streamed."""
+        if text and message["role"] == "assistant":
+            self._write(message["content"])
+        self.end_line()
+        for call in message.get("tool_calls", ()) if self._calls else ():
+            self.note(one_line(f"→ {call['name']} {json.dumps(call['arguments'], ensure_ascii=False)}"), fg="cyan")
+        if message.get("is_error"):
+            self.note(one_line(f"✗ {message['name']}: {message['content']}", lines=4), fg="red")
+        elif message["role"] == "tool" and self._calls:
+            self.note(one_line(f"← {message['name']}: {message['content']}"))
+
+    def finish(self, answer: Answer) -> None:
+        if ending := _ENDINGS.get(answer.finish):
+            self.note(ending, fg="yellow")
+
+    def note(self, text: str, fg: str | None = None) -> None:
+        self.end_line()
+        click.secho(inert(text), err=True, fg=fg, dim=fg is None)
+
+    def end_line(self) -> None:
+        if self._line_is_open:
+            self._write("\n")
+
+    def _write(self, text: str) -> None:
+        if text:
+            # A CR LF can be split between two pieces.
+            click.echo(inert(text.replace("\r", "")).encode(), nl=False)
+            self._line_is_open = not text.endswith("\n")
+
+
+def one_line(text: str, *, lines: int = 1) -> str:
+    """`text` without its line breaks, cut to fill at most so many lines of the terminal."""
+    width = shutil.get_terminal_size().columns * lines - 1
+    flat = " ".join(text[: width * 8].split())
+    return flat if len(flat) <= width and len(text) <= width * 8 else f"{flat[: width - 1]}…"
