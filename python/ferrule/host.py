@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ferrule.catalog.context import Context, InputReader
 from ferrule.declarations import Source
@@ -15,6 +15,9 @@ from ferrule.policy.gate import Gate
 from ferrule.policy.options import load_options
 from ferrule.protocol.client import Client, Elicitor
 from ferrule.session import Session
+
+if TYPE_CHECKING:
+    from ferrule.agent import Provider
 
 SourceLike = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -28,11 +31,13 @@ class Host:
         read_input: InputReader | None = None,
         on_event: Callable[[Event], object] | None = None,
         tools: Sequence[Callable[..., Any]] = (),
+        provider: str | Provider | None = None,
         clock: Callable[[], float] = time.monotonic,
         **options: Any,
     ) -> None:
         """`options` are the host options, such as `workspace` and `allow_private`; they override `config.yaml`."""
-        self.options = load_options(**options)
+        name, self._provider = (provider, None) if isinstance(provider, str) else (None, provider)
+        self.options = load_options(provider=name, **options)
         self._approve = approve
         self._elicit = elicit
         self._read_input = read_input
@@ -47,7 +52,7 @@ class Host:
 
     def _context(self, source: Source) -> Context:
         gate = Gate(self._approve, Reporter(self.options.home, source.path, self._on_event))
-        return Context(self.options, gate, Client(self._elicit), self._read_input, self._clock)
+        return Context(self.options, gate, Client(self._elicit), self._read_input, self._clock, self._provider)
 
 
 def connect(source: SourceLike, **options: Any) -> Session:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import atexit
 import os
-from collections.abc import Callable, Coroutine, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -18,14 +18,12 @@ from ferrule.catalog.states import State
 from ferrule.declarations import Declarations, Source
 from ferrule.errors import UsageError
 from ferrule.policy.options import HostOptions
-from ferrule.protocol.exchange import Progress
 from ferrule.protocol.failures import FORKED
-from ferrule.protocol.results import ToolResult
 from ferrule.protocol.server import Server
 from ferrule.tools.base import Tool
 
 if TYPE_CHECKING:
-    from ferrule.agent import Agent, Answer, Message, RunEvent
+    from ferrule.agent import Agent, Answer
 
 _open: set[Session] = set()
 
@@ -49,6 +47,9 @@ class Session:
         self._catalog: Catalog = Catalog(source, self._context, local, parent._catalog if parent else None)
         #: The tools behind their gate, for code that builds on a session.
         self.registry = self._catalog.registry
+        #: `await call(name, arguments, timeout=None, on_progress=None)`. A method here would only add a hop.
+        self.call = self.registry.call
+        self._parent = parent
         self._agent: tuple[Declarations, Agent] | None = None
         self._children: set[Session] = set()
         self._pid = os.getpid()
@@ -78,26 +79,15 @@ class Session:
         from ferrule.agent import Agent
 
         if self._agent is None or self._agent[0] is not self.declarations:
-            self._agent = self.declarations, Agent(self.declarations, self.options)
+            parent = self._parent.agent if self._parent else None
+            agent = Agent(self.declarations, self.options, provider=self._context.provider, parent=parent)
+            self._agent = self.declarations, agent
         return self._agent[1]
 
-    def call(
-        self,
-        name: str,
-        arguments: Mapping[str, Any] | None = None,
-        *,
-        timeout: float | None = None,
-        on_progress: Callable[[Progress], object] | None = None,
-    ) -> Coroutine[Any, Any, ToolResult]:
-        """Call a tool. `timeout`, in seconds, replaces the declared one."""
-        return self.registry.call(name, arguments, timeout=timeout, on_progress=on_progress)
-
-    async def run(
-        self, prompt: str, *, history: Sequence[Message] = (), watch: Callable[[RunEvent], object] | None = None
-    ) -> Answer:
-        """One turn: refresh, then let the model use the tools until it answers. `watch` sees it as it happens."""
+    async def run(self, prompt: str, **options: Any) -> Answer:
+        """One turn: refresh, then let the model use the tools until it answers. `options` are `Agent.run`'s."""
         await self.refresh()
-        return await self.agent.run(self.registry, prompt, history=history, watch=watch)
+        return await self.agent.run(self.registry, prompt, **options)
 
     async def refresh(self) -> None:
         """Bring servers and tools in step with the files, and retry those that are due."""
@@ -142,7 +132,8 @@ class Session:
         self._children.add(child)
         try:
             async with child:
-                return (await child.run(prompt)).output
+                output = (await child.run(prompt)).output
+                return "\n".join([output, *(f"[the subagent ran without {each}]" for each in child.diagnostics)])
         finally:
             self._children.discard(child)
 

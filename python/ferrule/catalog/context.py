@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from typing import Any
 
 from ferrule.policy.gate import Gate
 from ferrule.policy.options import HostOptions
@@ -21,3 +22,5 @@ class Context:
     client: Client
     read_input: InputReader | None = None
     clock: Callable[[], float] = time.monotonic
+    #: The operator's own model provider, where they passed an object rather than a name.
+    provider: Any = None

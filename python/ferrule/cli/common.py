@@ -53,6 +53,8 @@ model_flags = _flags(
 def host_options(flags: dict[str, Any]) -> dict[str, Any]:
     """The flags as keywords for `Host` or `load_options`."""
     options = {name: value for name, value in flags.items() if value not in (None, ()) and name not in ("yes", "live")}
+    if "fake_script" in options:
+        options.setdefault("provider", "fake")
     if "resolve" in options:
         options["resolve"] = {name: addresses.split(",") for name, addresses in map(_resolution, options["resolve"])}
     if "limit" in options:

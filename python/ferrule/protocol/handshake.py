@@ -54,8 +54,6 @@ class Handshake:
             self.legacy = True
             link = await self._attempt()
         self.legacy = not link.modern
-        if self.legacy:
-            link.notify("notifications/initialized")
         return link
 
     async def _attempt(self) -> Link:
@@ -127,6 +125,7 @@ class Handshake:
         if result.get("protocolVersion") not in LEGACY:
             raise self._no_shared_version([result.get("protocolVersion")])
         link.version = result["protocolVersion"]
+        link.notify("notifications/initialized")
         return _described(link, result, result.get("serverInfo"))
 
     def _no_shared_version(self, offered: list[Any]) -> ConnectError:
