@@ -2,27 +2,24 @@
 
 import json
 import os
-import subprocess
 import sys
 import tomllib
-from pathlib import Path
 
 import jsonschema
 import pytest
 import yaml
 
 from ferrule.declarations import Source
+from support import ROOT, cli
 
-REPOSITORY = Path(__file__).parents[2]
-CALC = str(REPOSITORY / "examples/calc/server.py")
+CALC = str(ROOT / "examples/calc/server.py")
 
 
 @pytest.fixture
 def ferrule(tmp_path):
     def run(*args, status=0):
         env = os.environ | {"FERRULE_HOME": str(tmp_path / "home")}
-        command = [sys.executable, "-m", "ferrule", *map(str, args)]
-        done = subprocess.run(command, cwd=tmp_path, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        done = cli(*args, cwd=tmp_path, env=env)
         assert (done.returncode, "Traceback" in done.stderr) == (status, False), done.stderr
         return done.stdout + done.stderr
 
@@ -96,6 +93,8 @@ def test_check_reports_every_problem_and_launches_nothing(ferrule, folder, tmp_p
             "agent/mcp/off.yaml": "command: no-such-npx\nenabled: false",
             "agent/mcp/ok.yaml": json.dumps({"command": "${PYTHON}", "args": ["-c", f"open({str(marker)!r}, 'w')"]}),
             "connections/c.toml": 'kind = "mcp-stdio"\ncommand = "${PYTHON}"\ncwd = ".."',
+            "tools/w.wasm": "",
+            "tools/w.yaml": "read: data",
             "subagents/child/mcp.json": "{\n[",
         }
     )
@@ -106,6 +105,8 @@ def test_check_reports_every_problem_and_launches_nothing(ferrule, folder, tmp_p
         ("b.yaml:2", "--allow-private"),
         ("c.toml:1", "mcp.connect:c"),
         ("c.toml:3", "--workspace"),
+        ("w.wasm", "wasm.read:w"),
+        ("w.wasm", "tool.call:<name>"),
         ("child", "agents.spawn:child"),
         ("mcp.json:2", "not valid JSON"),
     ]
@@ -121,9 +122,9 @@ def test_check_reports_every_problem_and_launches_nothing(ferrule, folder, tmp_p
 @pytest.mark.parametrize(
     ("kind", "good", "bad"),
     [
-        ("agent", yaml.safe_load((REPOSITORY / "examples/governed/agent.yaml").read_text()), {"approval": {"x": 1}}),
-        ("server", yaml.safe_load((REPOSITORY / "examples/governed/agent/mcp/calc.yaml").read_text()), {"risk": "x"}),
-        ("connection", tomllib.loads((REPOSITORY / "examples/calc/connections/calc.toml").read_text()), {"url": "x"}),
+        ("agent", yaml.safe_load((ROOT / "examples/governed/agent.yaml").read_text()), {"approval": {"x": 1}}),
+        ("server", yaml.safe_load((ROOT / "examples/governed/agent/mcp/calc.yaml").read_text()), {"risk": "x"}),
+        ("connection", tomllib.loads((ROOT / "examples/calc/connections/calc.toml").read_text()), {"url": "x"}),
         ("mcp", {"servers": {"a": {"command": "x", "other": 1}}}, {"servers": {"a": {"disabled": "true"}}}),
         ("config", {"allow_private": ["localhost"], "approval": {"default": "deny"}}, {"max_discovery": 0}),
     ],
@@ -131,7 +132,7 @@ def test_check_reports_every_problem_and_launches_nothing(ferrule, folder, tmp_p
 def test_schemas(ferrule, kind, good, bad):
     printed = ferrule("schema", kind)
     saved = f"schemas/{kind}.schema.json"
-    assert printed == (REPOSITORY / saved).read_text(), f"run: ferrule schema {kind} > {saved}"
+    assert printed == (ROOT / saved).read_text(), f"run: ferrule schema {kind} > {saved}"
     jsonschema.validate(good, json.loads(printed))
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate(bad, json.loads(printed))

@@ -194,6 +194,7 @@ EDITS = {
     "manifest": lambda root: (root / "agent.yaml").write_text(""),
     "soul": lambda root: (root / "agent/SOUL.md").write_text("x"),
     "wasm": lambda root: (root / "tools/a.wasm").write_text("longer"),
+    "wasm settings": lambda root: (root / "tools/a.yaml").write_text(""),
     "subagent": lambda root: (root / "subagents/a").mkdir(parents=True),
     "folder": lambda root: root.rename(root.with_name("gone")),
 }

@@ -41,7 +41,7 @@ class Source:
         return declarations
 
     def survey(self) -> tuple[Declarations, list[Problem]]:
-        """As much as can be read, and what is wrong with the rest. Only for reports: never run the result."""
+        """As much as can be read, and what is wrong with the rest. A server in a faulty file may be incomplete."""
         loader = _Loader(self._start, self._max_bytes)
         if self._mapping is None:
             loader.read_path()
@@ -119,6 +119,8 @@ class _Loader:
         self._found["wasm"] = tuple(self._entries("tools", _ending(".wasm")))
         for path in self._found["wasm"]:
             self.files.watch(path)
+            with self._collecting():  # its settings, which are parsed along with the component
+                self.files.text(self._inside(path.with_suffix(".yaml")))
         self._found["subagents"] = tuple(filter(self.files.is_folder, self._entries("subagents", _ending(""))))
 
     def _read_named_file(self, path: Path) -> None:

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from ferrule.declarations import Declarations, ServerSpec, Source
-from ferrule.errors import ConnectError, DeniedError, Problem
+from ferrule.declarations.wasm import WasmSpec, read_wasm
+from ferrule.errors import ConnectError, DeclarationError, DeniedError, Problem
 from ferrule.policy.authority import Authority, Rule
 from ferrule.policy.egress import check_url
 from ferrule.policy.launch import input_ids, resolve
@@ -40,9 +41,15 @@ def _check(
     manifest = declared.manifest
     authority = Authority.of(declared, options, governed=governed)
     checkup.problems += problems
+    components = []
+    for path in declared.wasm:
+        try:
+            components.append(read_wasm(path, options.limits.max_declaration_bytes))
+        except DeclarationError as error:
+            checkup.problems += error.problems
     # A manifest that could not be read grants nothing, which would bury its one problem under many.
     if not any(problem.path == (manifest.path or declared.root / "agent.yaml") for problem in problems):
-        checkup.problems += _missing_grants(declared, authority)
+        checkup.problems += _missing_grants(declared, components, authority)
     if manifest.model.fake_script and not manifest.model.fake_script.is_file():
         checkup.problems.append(Problem(f"model.fake_script: there is no {manifest.model.fake_script}", manifest.path))
     for spec in declared.servers:
@@ -59,14 +66,18 @@ def _check(
         _check(child, options, checkup, depth_left - 1, governed=authority.governed)
 
 
-def _missing_grants(declared: Declarations, authority: Authority) -> Iterator[Problem]:
+def _missing_grants(declared: Declarations, components: list[WasmSpec], authority: Authority) -> Iterator[Problem]:
     needs: list[tuple[Rule, Path | None, int | None]] = []
     for spec in declared.servers:
         if spec.enabled:
             terms = authority.terms(spec)
             needs += ((rule, spec.path, spec.line) for rule in (terms.connect, terms.call))
+    for component in components:
+        needs += ((Rule(grant, needs_grant=True), component.path, None) for grant in component.capabilities)
+        # Its tools' names are known only once it is compiled.
+        if authority.governed and not any(grant.startswith("tool.call:") for grant in authority.grants):
+            needs.append((Rule("tool.call:<name>", needs_grant=True), component.path, None))
     if authority.governed:
-        needs += ((Rule(f"tool.call:{path.stem}", needs_grant=True), path, None) for path in declared.wasm)
         needs += ((Rule(f"agents.spawn:{path.name}", needs_grant=True), path, None) for path in declared.subagents)
     where = declared.manifest.path or declared.root / "agent.yaml"
     for rule, path, line in needs:
