@@ -1,0 +1,128 @@
+"""Anthropic's Messages API."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from ferrule._core import dumps
+from ferrule.agent.messages import Message, scrubbed, tool_call
+from ferrule.agent.provider import Completion, Finish, Request, Usage
+from ferrule.agent.remote import Json, RemoteProvider, as_text, count
+from ferrule.agent.schemas import adapt
+from ferrule.agent.toolset import definition
+from ferrule.errors import ProtocolError
+from ferrule.policy.options import Endpoint, HostOptions
+from ferrule.protocol.lenient import as_dict, as_list
+from ferrule.tools.base import Tool
+
+_VERSION = "2023-06-01"
+#: The API has no default of its own.
+_MAX_TOKENS = 8192
+_FINISH: dict[str, Finish] = {"max_tokens": "length", "model_context_window_exceeded": "length", "refusal": "refusal"}
+_INPUT_TOKENS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+_THINKING = ("thinking", "redacted_thinking")
+#: The member of a delta, and the member of the block that it adds to.
+_DELTAS = {"text": "text", "partial_json": "input", "thinking": "thinking", "signature": "signature"}
+_NOT_IN_AN_ID = re.compile(r"[^A-Za-z0-9_-]")
+
+
+def tool_definition(tool: Tool, losses: list[str] | None = None) -> Json:
+    return definition(tool, adapt(tool.input_schema, losses))
+
+
+def wire_messages(messages: Iterable[Message]) -> list[Json]:
+    """Results are blocks of one message from the user, and no message may be empty."""
+    wire: list[Json] = []
+    for message in messages:
+        role = "assistant" if message["role"] == "assistant" else "user"
+        blocks = [_result(message)] if message["role"] == "tool" else _blocks(message)
+        if wire and wire[-1]["role"] == role:
+            wire[-1]["content"] += blocks
+        elif blocks:
+            wire.append({"role": role, "content": blocks})
+    return wire
+
+
+class AnthropicProvider(RemoteProvider):
+    def __init__(self, endpoint: Endpoint, model: str, settings: Mapping[str, Any], options: HostOptions) -> None:
+        headers = {"anthropic-version": _VERSION} | ({"x-api-key": endpoint.api_key} if endpoint.api_key else {})
+        base_url = (endpoint.base_url or "").rstrip("/").removesuffix("/v1")
+        super().__init__(replace(endpoint, base_url=base_url), "/v1/messages", headers, options)
+        self._fields = {"max_tokens": _MAX_TOKENS, **scrubbed(settings), "model": model}
+
+    def body(self, request: Request) -> bytes:
+        fields = self._fields | {"messages": wire_messages(request.messages)}
+        if request.instructions.strip():
+            fields["system"] = request.instructions
+        if request.on_text:
+            fields["stream"] = True
+        if not request.tools:
+            fields.pop("tool_choice", None)
+            return dumps(fields)
+        return b"".join((dumps(fields)[:-1], b',"tools":', request.tools.encoded(tool_definition), b"}"))
+
+    def parse(self, reply: Json) -> Completion:
+        if not isinstance(reply.get("content"), list):
+            raise ProtocolError("it is not a message; check the provider and the base URL")
+        blocks = list(map(as_dict, reply["content"]))
+        finish = _FINISH.get(as_text(reply.get("stop_reason")), "stop")
+        message: Message = {"role": "assistant", "content": "".join(as_text(block.get("text")) for block in blocks)}
+        if uses := [block for block in blocks if block.get("type") == "tool_use"]:
+            calls = message["tool_calls"] = [
+                tool_call(use.get("id"), use.get("name"), use.get("input")) for use in uses
+            ]
+            # At the token limit the API closes the unfinished input, and half of a call must not run.
+            if finish == "length" and uses[-1] is blocks[-1] and isinstance(partial := calls[-1]["arguments"], dict):
+                calls[-1]["arguments"] = dumps(partial).decode()[:-1]
+        if thinking := [block for block in blocks if block.get("type") in _THINKING]:
+            message["native"] = {"anthropic": thinking}
+        usage = reply.get("usage")
+        return Completion(message, Usage(count(usage, *_INPUT_TOKENS), count(usage, "output_tokens")), finish)
+
+    async def assemble(self, events: AsyncIterator[Json], on_text: Callable[[str], object]) -> Json | None:
+        blocks: dict[str, Json] = {}
+        pieces: dict[tuple[str, str], list[str]] = {}
+        usage: Json = {}
+        stop_reason = None
+        async for event in events:
+            index, delta = str(event.get("index")), as_dict(event.get("delta"))
+            counts = as_dict(as_dict(event.get("message", event)).get("usage"))
+            usage |= {key: tokens for key, tokens in counts.items() if tokens is not None}
+            stop_reason = delta.get("stop_reason") or stop_reason
+            if event.get("type") == "content_block_start":
+                blocks[index] = as_dict(event.get("content_block"))
+                delta = blocks[index]
+            for member, target in _DELTAS.items():
+                if index in blocks and (piece := as_text(delta.get(member))):
+                    pieces.setdefault((index, target), []).append(piece)
+                    if target == "text":
+                        on_text(piece)
+        for (index, target), texts in pieces.items():
+            blocks[index][target] = "".join(texts)
+        return {"content": list(blocks.values()), "stop_reason": stop_reason, "usage": usage} if stop_reason else None
+
+
+def _blocks(message: Message) -> list[Json]:
+    blocks: list[Json] = [{"type": "text", "text": message["content"]}] if message["content"].strip() else []
+    for call in message.get("tool_calls", ()):
+        blocks.append(
+            {"type": "tool_use", "id": _id(call["id"]), "name": call["name"], "input": as_dict(call["arguments"])}
+        )
+    return as_list(message.get("native", {}).get("anthropic")) + blocks if blocks else []
+
+
+def _result(message: Message) -> Json:
+    content: list[Json] = [{"type": "text", "text": message["content"] if message["content"].strip() else "{}"}]
+    block = {"type": "tool_result", "tool_use_id": _id(message["tool_call_id"]), "content": content}
+    if message.get("is_error"):  # an error may hold only text
+        return block | {"is_error": True}
+    content += ({"type": "image", "source": {"type": "base64", **image}} for image in message.get("images", ()))
+    return block
+
+
+def _id(call_id: str) -> str:
+    """A conversation may have begun with another provider, whose ids are freer."""
+    return _NOT_IN_AN_ID.sub("_", call_id)
