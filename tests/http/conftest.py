@@ -129,7 +129,7 @@ async def proxy(serve):
 
 @pytest.fixture
 def pki(tmp_path):
-    """A private CA (`bundle`), and a certificate for mcp.test alone (`pem`, `context`) that notes each SNI (`names`)."""
+    """A private CA (`bundle`), and a certificate for mcp.test (`pem`, `context`) that notes each SNI (`names`)."""
     authority = trustme.CA()
     certificate = authority.issue_cert("mcp.test")
     pki = SimpleNamespace(bundle=tmp_path / "ca.pem", pem=tmp_path / "server.pem", names=[])

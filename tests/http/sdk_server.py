@@ -1,4 +1,4 @@
-"""`sdk_server.py MODE [PEM]`: the official SDK's server on a loopback port, which it prints. With PEM, TLS and HTTP/2."""
+"""`sdk_server.py MODE [PEM]`: the official SDK's server on a loopback port, which it prints. PEM turns on HTTP/2."""
 
 import asyncio
 import socket

@@ -81,3 +81,14 @@ async def test_server_everything():
             await echoes(session)
             result = await session.call("s__trigger-long-running-operation", {"duration": 0.1, "steps": 2})
             assert "completed" in result.text
+
+
+async def test_calls_that_http2_turns_away_unrun_are_sent_again(pki):
+    async def calls(session):
+        return [int((await session.call("s__count")).text) for _ in range(20)]
+
+    with listening("node", HERE / "rotating_server.cjs", pki.pem) as port:
+        url = f"https://mcp.test:{port}/"
+        async with connect(url, ca_bundle=pki.bundle, resolve={"mcp.test": "127.0.0.1"}) as session:
+            counts = await asyncio.gather(*(calls(session) for _ in range(30)))
+    assert sorted(count for each in counts for count in each) == list(range(600))

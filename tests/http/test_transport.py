@@ -8,7 +8,10 @@ from contextlib import asynccontextmanager
 import pytest
 
 import ferrule
+from ferrule._core import Connection, Failure, Template
 from ferrule.errors import CallTimeoutError, ConnectError, FerruleError, ProtocolError, RpcError, ServerLostError
+from ferrule.policy.egress import guard
+from ferrule.policy.options import HostOptions
 
 CHANGED = {"jsonrpc": "2.0", "method": "notifications/tools/list_changed"}
 
@@ -119,12 +122,13 @@ async def test_a_header_mismatch_relists_and_retries_once(connect):
         return exchange.reply(400, error(-32020, "Header mismatch", exchange.message["id"]))
 
     server = Server(modern=True, call=call)
+    server.tools = [tool("t", region={"type": "string"})]
     async with connect(server) as session:
         server.tools = [tool("t", region={"type": "string", "x-mcp-header": "Region"})]
         assert (await session.call("s__t", {"region": "eu"})).text == "done"
         with pytest.raises(RpcError, match="Header mismatch"):
             await session.call("s__t", {"region": "us"})
-    assert len(server.seen("tools/call")) <= 4
+    assert len(server.seen("tools/call")) == 4
 
 
 async def test_an_expired_session_is_opened_again_once_for_all(connect):
@@ -133,9 +137,7 @@ async def test_an_expired_session_is_opened_again_once_for_all(connect):
         server.session, server.tools = 2, [tool("t"), tool("new")]
         results = await asyncio.gather(*(session.call("s__t") for _ in range(30)))
         assert {each.text for each in results} == {"done"}
-        await until(lambda: len(server.seen("tools/list")) == 2)
-        await session.refresh()
-        assert len(session.tools) == 2
+        await until(lambda: len(session.tools) == 2)
     assert len(server.seen("initialize")) == len(server.seen("notifications/initialized")) == 2
     assert [each.headers["mcp-session-id"] for each in server.seen("tools/call")].count("2") == 30
 
@@ -231,7 +233,7 @@ async def test_a_server_that_is_down_provably_ran_nothing(connect):
         server.site.seen[-1].writer.write_eof()
         await until(lambda: server.site.seen[-1].reader.at_eof())
         await server.site.stop()
-        with pytest.raises(ServerLostError, match="cannot connect") as caught:
+        with pytest.raises(ServerLostError, match="cannot reach") as caught:
             await session.call("s__t")
     assert not caught.value.may_have_run
 
@@ -286,8 +288,46 @@ async def test_a_429_is_waited_out(connect):
     async with connect(server) as session:
         assert (await session.call("s__t")).text == "done"
         server.call = lambda exchange: exchange.reply(429, headers={"retry-after": 3600})
-        with pytest.raises(FerruleError, match="429 Too Many Requests .retry after 3600 s"):
+        with pytest.raises(FerruleError, match=r"429 Too Many Requests \(retry after 3600 s"):
             await session.call("s__t")
+
+
+async def test_a_429_does_not_stop_the_handshake(connect):
+    def handle(exchange):
+        first = server.seen(exchange.message.get("method", exchange.method)) == [exchange]
+        return exchange.reply(429, headers={"retry-after": 0}) if first else server(exchange)
+
+    server = Server()
+    async with connect(server, handle) as session:
+        assert (await session.call("s__t")).text == "done"
+    assert len(server.seen("notifications/initialized")) == 2
+
+
+async def test_a_challenge_is_reported_and_the_token_replaced_in_place(serve):
+    def handle(exchange):
+        if exchange.headers["authorization"] == "Bearer new":
+            return exchange.reply(200, text(exchange))
+        return exchange.reply(401, error(-32001, "Unauthorized"), {"www-authenticate": 'Bearer scope="a"'})
+
+    egress, ping = guard(HostOptions(allow_private=("127.0.0.1",))), Template("ping", {}, {})
+    connection = Connection.http(egress, (await serve(handle)).url, {"Authorization": "Bearer old"}, False, 200)
+    with pytest.raises(Failure) as caught:
+        await connection.request(ping)
+    details = caught.value.args[1]
+    assert (details["status"], details["challenge"]) == (401, 'Bearer scope="a"')
+    assert details["authorization"] == "Bearer old"
+    connection.authorize("Bearer new")
+    assert (await connection.request(ping)).complete
+
+
+@pytest.mark.parametrize("status", [200, 404])
+async def test_an_error_page_cannot_repeat_a_secret_path(serve, status):
+    site = await serve(lambda exchange: exchange.reply(status, {"message": f"No route {exchange.path}"}))
+    source = {"mcpServers": {"s": {"url": f"{site.url}/s/hush-hush/mcp?u=hush"}}}
+    async with ferrule.connect(source, allow_private="127.0.0.1") as session:
+        with pytest.raises(ConnectError, match="No route /…") as caught:
+            await session.call("s__t")
+    assert "hush" not in str(caught.value)
 
 
 async def test_a_429_holds_back_the_other_calls(connect):

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from ferrule import _core
+from ferrule._core import Egress
 from ferrule.errors import EgressError, UsageError
 from ferrule.policy.options import HostOptions
 
 
-def guard(options: HostOptions) -> _core.Egress:
+def guard(options: HostOptions) -> Egress:
     """The operator's network options, in the form that the core's clients take."""
     try:
-        return _core.Egress(
+        return Egress(
             options.allow_private,
             list(options.resolve.items()),
             options.proxy,

@@ -7,7 +7,8 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ferrule import _core
+from ferrule._core import Failure, HttpStream
+from ferrule._core import HttpClient as CoreClient
 from ferrule.errors import CallTimeoutError, ConnectError, EgressError, FerruleError, ProtocolError, UsageError
 from ferrule.policy.egress import guard
 from ferrule.policy.options import HostOptions
@@ -34,12 +35,12 @@ class StreamedResponse:
 
     status: int
     headers: dict[str, str] = field(repr=False)
-    _body: _core.HttpStream = field(repr=False)
+    _body: HttpStream = field(repr=False)
 
     async def read(self) -> bytes:
         try:
             return await self._body.read()
-        except (_core.Failure, ValueError) as failure:
+        except (Failure, ValueError) as failure:
             raise _error(failure) from None
 
     async def events(self) -> AsyncIterator[Event]:
@@ -48,7 +49,7 @@ class StreamedResponse:
             while batch := await self._body.events():
                 for name, data in batch:
                     yield Event(name, data)
-        except (_core.Failure, ValueError) as failure:
+        except (Failure, ValueError) as failure:
             raise _error(failure) from None
 
 
@@ -59,18 +60,18 @@ class HttpClient:
     too large or cannot be decoded, a ProtocolError; none quotes more of a URL than its scheme, host and port.
     """
 
-    def __init__(self, client: _core.HttpClient) -> None:
+    def __init__(self, client: CoreClient) -> None:
         self._client = client
 
     @classmethod
     def guarded(cls, options: HostOptions) -> HttpClient:
         """For URLs that a declaration or a server chose: the guard checks every request and hop."""
-        return cls(_core.HttpClient(guard(options), trusted=False))
+        return cls(CoreClient(guard(options), trusted=False))
 
     @classmethod
     def trusted(cls, options: HostOptions) -> HttpClient:
         """For the operator's own endpoints: any address, by way of the proxy variables."""
-        return cls(_core.HttpClient(guard(options), trusted=True))
+        return cls(CoreClient(guard(options), trusted=True))
 
     async def request(
         self,
@@ -85,7 +86,7 @@ class HttpClient:
         """`timeout` covers the whole exchange."""
         try:
             return Response(*await self._client.request((method, url, dict(headers), body, follow_redirects), timeout))
-        except (_core.Failure, ValueError) as failure:
+        except (Failure, ValueError) as failure:
             raise _error(failure) from None
 
     @asynccontextmanager
@@ -102,7 +103,7 @@ class HttpClient:
         """`timeout` covers each wait: for the head, for the next event, for `read`."""
         try:
             head = await self._client.stream((method, url, dict(headers), body, follow_redirects), timeout)
-        except (_core.Failure, ValueError) as failure:
+        except (Failure, ValueError) as failure:
             raise _error(failure) from None
         stream = head[2]
         try:

@@ -36,6 +36,13 @@ def param_headers(schema: Mapping[str, Any]) -> list[tuple[str, str]]:
     return list(headers.values())
 
 
+def unannotated(node: Any) -> Any:
+    """A tool's definition without its annotations, which say how a call travels and not what it does."""
+    if not isinstance(node, dict):
+        return node
+    return {key: unannotated(value) for key, value in node.items() if key != _KEYWORD or not isinstance(value, str)}
+
+
 def _annotated(node: Any, path: tuple[str, ...] | None) -> Iterator[tuple[Mapping[str, Any], tuple[str, ...] | None]]:
     """Every annotated schema under `node`, with its argument's path, or None where it has no fixed one."""
     if isinstance(node, list):

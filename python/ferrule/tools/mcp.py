@@ -11,6 +11,7 @@ from ferrule.errors import UnknownToolError, UsageError
 from ferrule.policy.authority import Rule
 from ferrule.protocol.exchange import Exchange
 from ferrule.protocol.link import Link
+from ferrule.protocol.param_headers import unannotated
 from ferrule.protocol.results import ToolResult
 from ferrule.protocol.server import Server
 from ferrule.tools.base import Arguments, ProgressSink, Tool
@@ -103,7 +104,8 @@ class McpTool(Tool):
 
     def _check_unchanged(self) -> None:
         """A restarted server may offer something else under this name, which the gate has not seen."""
-        if self.host.tools.definitions.get(self.definition["name"]) != self.definition:
+        offered = self.host.tools.definitions.get(self.definition["name"])
+        if offered != self.definition and unannotated(offered) != unannotated(self.definition):
             raise UnknownToolError(
                 f"the server has changed or dropped {self.name}; it was not sent", server=self.server
             )

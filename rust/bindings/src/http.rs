@@ -212,7 +212,7 @@ fn within<T: Send + 'static>(
         Ok(Err(error)) => Err(failure(
             match error.kind {
                 ErrorKind::Refused => "refused",
-                ErrorKind::Unsent | ErrorKind::Lost => "lost",
+                ErrorKind::Unsent | ErrorKind::TurnedAway | ErrorKind::Lost => "lost",
                 ErrorKind::Malformed => "invalid",
             },
             error.message,

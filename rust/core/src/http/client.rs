@@ -17,8 +17,12 @@ use super::{Error, ErrorKind, Response};
 use crate::egress::{Egress, Refusal, Target};
 
 const MAX_REDIRECTS: usize = 10;
+/// A long queue can outlast several connections that each serve a fixed number of requests.
+const MOST_RESENDS: usize = 20;
 /// Node and uvicorn close an idle socket after five seconds. A request that raced that close could not be replayed.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
+/// Each request in flight is a socket, and a process often starts with room for only 256 or 1,024.
+const DESCRIPTORS: u64 = 16_384;
 
 pub struct Request<'a> {
     pub method: Method,
@@ -57,6 +61,8 @@ impl Client {
     }
 
     fn new(dialer: Dialer, limit: usize) -> Self {
+        // If the system refuses, a dial past the limit will say so.
+        _ = rlimit::increase_nofile_limit(DESCRIPTORS);
         let dialer = Arc::new(dialer);
         let pool = legacy::Client::builder(TokioExecutor::new())
             .pool_idle_timeout(IDLE_TIMEOUT)
@@ -75,11 +81,13 @@ impl Client {
         let mut left_origin = false;
         for _ in 0..=MAX_REDIRECTS {
             let target = redirected.as_deref().unwrap_or(request.target);
-            let response = match self.exchange(request, target, left_origin).await {
-                Err(error) if error.kind == ErrorKind::Lost && request.replayable => {
-                    self.exchange(request, target, left_origin).await?
+            let (mut replayable, mut turned_away) = (request.replayable, 0);
+            let response = loop {
+                match self.exchange(request, target, left_origin).await {
+                    Err(error) if error.kind == ErrorKind::Lost && replayable => replayable = false,
+                    Err(error) if error.kind == ErrorKind::TurnedAway && turned_away < MOST_RESENDS => turned_away += 1,
+                    outcome => break outcome?,
                 }
-                outcome => outcome?,
             };
             let redirects = request.follow_redirects && matches!(response.status.as_u16(), 301..=303 | 307 | 308);
             let Some(location) = response.headers.get(LOCATION).filter(|_| redirects) else { return Ok(response) };
@@ -161,12 +169,25 @@ impl Client {
             Err(error) => {
                 Err(match std::error::Error::source(&error).and_then(|cause| cause.downcast_ref::<Error>()) {
                     Some(from_dialer) => from_dialer.clone(),
-                    None => {
-                        let kind = if error.is_connect() { ErrorKind::Unsent } else { ErrorKind::Lost };
-                        Error::caused(kind, format!("{} gave no answer", target.origin), &error)
-                    }
+                    None => Error::caused(kind_of(&error), format!("{} gave no answer", target.origin), &error),
                 })
             }
         }
+    }
+}
+
+fn kind_of(error: &legacy::Error) -> ErrorKind {
+    let mut causes = std::iter::successors(std::error::Error::source(error), |cause| cause.source());
+    // RFC 9113, section 8.7: the two ways in which HTTP/2 promises that a request was not processed.
+    let unprocessed = |cause: &h2::Error| {
+        let promise = if cause.is_go_away() { h2::Reason::NO_ERROR } else { h2::Reason::REFUSED_STREAM };
+        cause.is_remote() && cause.reason() == Some(promise)
+    };
+    if error.is_connect() {
+        ErrorKind::Unsent
+    } else if causes.any(|cause| cause.downcast_ref().is_some_and(unprocessed)) {
+        ErrorKind::TurnedAway
+    } else {
+        ErrorKind::Lost
     }
 }

@@ -31,6 +31,10 @@ use crate::egress::{Egress, Host, Origin, Target, Unreachable};
 
 /// Probes keep a quiet stream alive through NATs, and find a peer that has vanished.
 const KEEPALIVE: Duration = Duration::from_secs(30);
+/// Shared among a name's addresses, so that one which swallows packets does not hide the others.
+const TCP_TIMEOUT: Duration = Duration::from_secs(20);
+/// The pool lets a dial outlive the request that started it, so a dial needs a limit of its own.
+const DIAL_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub enum Route {
     Direct,
@@ -149,10 +153,11 @@ async fn tcp(origin: &Origin, addresses: Vec<IpAddr>) -> Result<Io, Error> {
     let sockets = addresses.into_iter().map(|address| SocketAddr::new(address, origin.port)).collect();
     let mut connector = HttpConnector::new_with_resolver(Answers(sockets));
     connector.set_nodelay(true);
+    connector.set_connect_timeout(Some(TCP_TIMEOUT));
     connector.set_keepalive(Some(KEEPALIVE));
     match connector.call(Uri::from_static("http://vetted.invalid")).await {
         Ok(stream) => Ok(Box::new(stream.into_inner())),
-        Err(error) => Err(Error::caused(Unsent, format!("cannot connect to {origin}"), &error)),
+        Err(error) => Err(Error::caused(Unsent, format!("cannot reach {origin}"), &error)),
     }
 }
 
@@ -206,7 +211,10 @@ impl Service<Uri> for Connector {
 
     fn call(&mut self, uri: Uri) -> Self::Future {
         let dialer = self.0.clone();
-        Box::pin(async move { dialer.dial(&uri).await.map(TokioIo::new) })
+        Box::pin(async move {
+            let dialled = tokio::time::timeout(DIAL_TIMEOUT, dialer.dial(&uri)).await;
+            dialled.map_err(|error| Error::caused(Unsent, "no connection was made", &error))?.map(TokioIo::new)
+        })
     }
 }
 

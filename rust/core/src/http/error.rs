@@ -8,6 +8,8 @@ pub enum ErrorKind {
     Refused,
     /// No connection was made, so the request provably did not run.
     Unsent,
+    /// An HTTP/2 server said that it did not run the request.
+    TurnedAway,
     /// The connection broke, and the request may have run.
     Lost,
     /// The reply cannot be decoded, or is past the size limit.

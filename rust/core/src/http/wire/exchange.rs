@@ -4,72 +4,21 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use http::header::WWW_AUTHENTICATE;
-use http::{HeaderMap, HeaderValue, Method, StatusCode};
+use http::{HeaderMap, Method, StatusCode};
 use tokio::time::{sleep_until, timeout};
 
+use super::rejection::{Rejection, quoted};
 use super::{Link, Message, SESSION_ID, backoff, lost};
 use crate::egress::Target;
 use crate::http::headers::mirror;
-use crate::http::{Error, Request, Response, joined};
+use crate::http::{Error, Request, Response};
 use crate::rpc::envelope::{self, scan};
 use crate::rpc::{Failure, Outcome, Reply};
-use crate::secrets::excerpt;
 
 const MOST_THROTTLES: u32 = 5;
 /// A longer `Retry-After` is reported instead of waited for.
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const NOTICE_TIMEOUT: Duration = Duration::from_secs(10);
-const EXCERPT_BYTES: usize = 200;
-
-/// A response with a status that is no success, read to its end.
-pub struct Rejection {
-    pub status: StatusCode,
-    headers: HeaderMap,
-    body: Bytes,
-    retry_after: Option<Duration>,
-    authorization: Option<HeaderValue>,
-}
-
-impl Rejection {
-    pub async fn read(mut response: Response) -> Self {
-        let body = if response.is_event_stream() { Bytes::new() } else { response.read().await.unwrap_or_default() };
-        let retry_after = response.retry_after();
-        Self {
-            status: response.status,
-            headers: response.headers,
-            body,
-            retry_after,
-            authorization: response.authorization,
-        }
-    }
-
-    /// The specification says 404. Servers built from the TypeScript SDK's examples say 400.
-    fn disowns_session(&self) -> bool {
-        self.status == StatusCode::NOT_FOUND
-            || self.status == StatusCode::BAD_REQUEST
-                && memchr::memmem::find(&self.body.to_ascii_lowercase(), b"valid session").is_some()
-    }
-
-    pub fn into_failure(self, max_depth: usize) -> Failure {
-        let about_the_request = !matches!(self.status.as_u16(), 401 | 403 | 429);
-        if let envelope::Message::Response { outcome: Err(error @ Failure::Rpc(_)), .. } = scan(&self.body, max_depth)
-            && about_the_request
-        {
-            return error;
-        }
-        let mut reason = format!("the server answered HTTP {}", self.status);
-        if let Some(wait) = self.retry_after {
-            reason += &format!(" (retry after {} s)", wait.as_secs());
-        }
-        // An HTML error page says nothing more, and often quotes the path.
-        if self.body.trim_ascii().first().is_some_and(|first| *first != b'<') {
-            reason += &format!(": {}", excerpt(self.body.trim_ascii(), EXCERPT_BYTES));
-        }
-        let challenge = joined(&self.headers, &WWW_AUTHENTICATE).into_owned();
-        Failure::Http { status: self.status.as_u16(), challenge, authorization: self.authorization, reason }
-    }
-}
 
 impl Link {
     pub(super) async fn call(self: Arc<Self>, id: u64, message: Message) {
@@ -117,24 +66,30 @@ impl Link {
                 };
             }
 
-            let rejection = Box::pin(Rejection::read(response)).await;
-            let pause = rejection.retry_after.unwrap_or_else(|| backoff(throttles));
-            let mut state = self.state.lock();
-            if rejection.status == StatusCode::TOO_MANY_REQUESTS && throttles < MOST_THROTTLES && pause <= LONGEST_PAUSE
-            {
-                throttles += 1;
-                state.paused_until = state.paused_until.max(Some(Instant::now() + pause));
-            } else if in_session && !renewed && rejection.disowns_session() {
-                renewed = true;
-                self.renew_once(&mut state, epoch);
-            } else {
-                drop(state);
-                return Err(rejection.into_failure(self.connection.limits.json_depth));
+            if !self.pauses_for(&response, &mut throttles) {
+                let rejection = Box::pin(Rejection::read(response)).await;
+                if !in_session || std::mem::replace(&mut renewed, true) || !rejection.disowns_session() {
+                    return Err(self.failure(rejection));
+                }
+                self.renew_once(epoch);
             }
-            if let Some(flight) = state.flights.get_mut(&id) {
+            if let Some(flight) = self.state.lock().flights.get_mut(&id) {
                 flight.sent = false;
             }
         }
+    }
+
+    /// Whether this is a 429 worth waiting out. If so, every request now waits.
+    fn pauses_for(&self, response: &Response, throttles: &mut u32) -> bool {
+        let pause = response.retry_after().unwrap_or_else(|| backoff(*throttles));
+        *throttles += 1;
+        let worth =
+            response.status == StatusCode::TOO_MANY_REQUESTS && *throttles <= MOST_THROTTLES && pause <= LONGEST_PAUSE;
+        if worth {
+            let mut state = self.state.lock();
+            state.paused_until = state.paused_until.max(Some(Instant::now() + pause));
+        }
+        worth
     }
 
     /// Waits out a pause and the opening of a session.
@@ -160,18 +115,31 @@ impl Link {
             let state = self.state.lock();
             (state.headers.clone(), state.endpoint.clone())
         };
-        let posting = self.post(endpoint.as_deref().unwrap_or(&self.target), headers, message);
+        let posting = self.post_patiently(endpoint.as_deref().unwrap_or(&self.target), headers, message);
         if let Ok(Ok(response)) = timeout(NOTICE_TIMEOUT, posting).await {
             response.discard().await;
         }
     }
 
-    pub(super) async fn post(
+    /// For messages that cannot wait for [`Self::clearance`], because they are what it waits for.
+    pub(super) async fn post_patiently(
         &self,
         target: &Target,
-        mut headers: HeaderMap,
+        headers: HeaderMap,
         message: &Message,
     ) -> Result<Response, Error> {
+        let mut throttles = 0;
+        loop {
+            let response = self.post(target, headers.clone(), message).await?;
+            if !self.pauses_for(&response, &mut throttles) {
+                return Ok(response);
+            }
+            let until = self.state.lock().paused_until;
+            sleep_until(until.unwrap_or_else(Instant::now).into()).await;
+        }
+    }
+
+    async fn post(&self, target: &Target, mut headers: HeaderMap, message: &Message) -> Result<Response, Error> {
         mirror(message.headers.as_deref().unwrap_or_default(), &message.body, &mut headers);
         let request = Request::new(Method::POST, target, headers, message.body.clone());
         self.client.send(&Request { replayable: message.is_harmless(), ..request }).await
@@ -184,7 +152,7 @@ impl Link {
         }
         let body = response.read().await?;
         self.route(id, &body).unwrap_or_else(|| {
-            let what = if body.is_empty() { "no body".to_owned() } else { excerpt(&body, EXCERPT_BYTES) };
+            let what = if body.is_empty() { "no body".to_owned() } else { quoted(&body, &self.target) };
             Err(Failure::Invalid(format!("the server answered HTTP {} but not the request: {what}", response.status)))
         })
     }
@@ -196,6 +164,7 @@ impl Link {
             // An error without an id belongs to the POST that it came back on.
             envelope::Message::Response { id: None, outcome: Err(failure) } => Some(Err(failure)),
             envelope::Message::Batch(all) => all.iter().fold(None, |found, json| found.or(self.route(id, json))),
+            envelope::Message::Noise => None,
             _ => {
                 self.connection.receive(json);
                 None

@@ -1,6 +1,7 @@
 //! MCP's Streamable HTTP and HTTP+SSE transports. Each message is one POST, made by a task of its own.
 
 mod exchange;
+mod rejection;
 mod session;
 mod streams;
 
@@ -198,7 +199,7 @@ impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         match error.kind {
             ErrorKind::Refused => Self::Refused(error.message),
-            ErrorKind::Unsent => lost(false, error.message),
+            ErrorKind::Unsent | ErrorKind::TurnedAway => lost(false, error.message),
             ErrorKind::Lost => lost(true, error.message),
             ErrorKind::Malformed => Self::Invalid(error.message),
         }

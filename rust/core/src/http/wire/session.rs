@@ -7,8 +7,8 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Method};
 use tokio::time::timeout;
 
-use super::exchange::Rejection;
-use super::{Gate, Link, Message, PROTOCOL_VERSION, SESSION_ID, State, lost};
+use super::rejection::Rejection;
+use super::{Gate, Link, Message, PROTOCOL_VERSION, SESSION_ID, lost};
 use crate::http::Request;
 use crate::rpc::{Failure, Reply};
 use crate::runtime;
@@ -39,7 +39,7 @@ impl Link {
                 Err(rejection) => return Err(self.failure(rejection)),
             }
         };
-        let response = self.post(&endpoint, self.sessionless_headers(), greeting).await?;
+        let response = self.post_patiently(&endpoint, self.sessionless_headers(), greeting).await?;
         if !response.status.is_success() {
             return Err(self.failure(Rejection::read(response).await));
         }
@@ -48,7 +48,7 @@ impl Link {
     }
 
     async fn greet(&self, id: u64, greeting: &Message) -> Result<Result<Reply, Rejection>, Failure> {
-        let mut response = self.post(&self.target, self.sessionless_headers(), greeting).await?;
+        let mut response = self.post_patiently(&self.target, self.sessionless_headers(), greeting).await?;
         if !response.status.is_success() {
             return Ok(Err(Rejection::read(response).await));
         }
@@ -79,7 +79,8 @@ impl Link {
     }
 
     /// Starts a new session, unless one has been started since `epoch`. No caller's cancellation can stop it.
-    pub(super) fn renew_once(self: &Arc<Self>, state: &mut State, epoch: u64) {
+    pub(super) fn renew_once(self: &Arc<Self>, epoch: u64) {
+        let mut state = self.state.lock();
         if let Some(greeting) = state.greeting.clone().filter(|_| state.epoch == epoch && state.gate.is_none()) {
             let gate = state.gate.insert(Gate::default()).clone();
             state.background.spawn_on(self.clone().renew(greeting, gate), runtime::get().handle());
@@ -129,7 +130,7 @@ impl Link {
     }
 
     pub(super) fn failure(&self, rejection: Rejection) -> Failure {
-        rejection.into_failure(self.connection.limits.json_depth)
+        rejection.into_failure(&self.target, self.connection.limits.json_depth)
     }
 
     fn sessionless_headers(&self) -> HeaderMap {

@@ -8,7 +8,7 @@ use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{HeaderValue, Method};
 use tokio::time::{sleep, timeout};
 
-use super::exchange::Rejection;
+use super::rejection::Rejection;
 use super::{Link, backoff, lost};
 use crate::egress::Target;
 use crate::http::sse::{Decoder, Event};

@@ -1,0 +1,77 @@
+//! What a server's refusal means.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::WWW_AUTHENTICATE;
+use http::{HeaderMap, HeaderValue, StatusCode};
+
+use crate::egress::Target;
+use crate::http::{Response, joined};
+use crate::rpc::Failure;
+use crate::rpc::envelope::{self, scan};
+use crate::secrets::excerpt;
+
+const EXCERPT_BYTES: usize = 200;
+/// A path or query shorter than this, such as `/mcp`, is no secret.
+const SHORTEST_SECRET: usize = 8;
+
+/// A response with a status that is no success, read to its end.
+pub struct Rejection {
+    pub status: StatusCode,
+    headers: HeaderMap,
+    body: Bytes,
+    retry_after: Option<Duration>,
+    authorization: Option<HeaderValue>,
+}
+
+impl Rejection {
+    pub async fn read(mut response: Response) -> Self {
+        let body = if response.is_event_stream() { Bytes::new() } else { response.read().await.unwrap_or_default() };
+        let retry_after = response.retry_after();
+        Self {
+            status: response.status,
+            headers: response.headers,
+            body,
+            retry_after,
+            authorization: response.authorization,
+        }
+    }
+
+    /// The specification says 404. Servers built from the TypeScript SDK's examples say 400.
+    pub fn disowns_session(&self) -> bool {
+        self.status == StatusCode::NOT_FOUND
+            || self.status == StatusCode::BAD_REQUEST
+                && memchr::memmem::find(&self.body.to_ascii_lowercase(), b"valid session").is_some()
+    }
+
+    pub fn into_failure(self, target: &Target, max_depth: usize) -> Failure {
+        let about_the_request = !matches!(self.status.as_u16(), 401 | 403 | 429);
+        if let envelope::Message::Response { outcome: Err(error @ Failure::Rpc(_)), .. } = scan(&self.body, max_depth)
+            && about_the_request
+        {
+            return error;
+        }
+        let mut reason = format!("the server answered HTTP {}", self.status);
+        if let Some(wait) = self.retry_after {
+            reason += &format!(" (retry after {} s)", wait.as_secs());
+        }
+        // An HTML error page says nothing more.
+        if self.body.trim_ascii().first().is_some_and(|first| *first != b'<') {
+            reason += &format!(": {}", quoted(&self.body, target));
+        }
+        let challenge = joined(&self.headers, &WWW_AUTHENTICATE).into_owned();
+        Failure::Http { status: self.status.as_u16(), challenge, authorization: self.authorization, reason }
+    }
+}
+
+/// The start of a body. Error pages repeat the URL, and some hosted servers keep their key in it.
+pub fn quoted(body: &[u8], target: &Target) -> String {
+    let mut text = String::from_utf8_lossy(body.trim_ascii()).into_owned();
+    let uri = &target.uri;
+    let parts = [uri.path_and_query().map(|whole| whole.as_str()), Some(uri.path()), uri.query()];
+    for part in parts.into_iter().flatten().filter(|part| part.len() >= SHORTEST_SECRET) {
+        text = text.replace(part, "/…");
+    }
+    excerpt(text.as_bytes(), EXCERPT_BYTES)
+}
