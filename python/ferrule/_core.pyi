@@ -33,6 +33,8 @@ class Reply:
     @property
     def complete(self) -> bool:
         """False when `resultType` is anything but `complete`."""
+    def lone_text(self) -> str | None:
+        """The text of a result whose content is one block of text, not empty."""
     def value(self) -> dict[str, Any]:
         """Convert it, afresh each time."""
 
@@ -135,6 +137,52 @@ class HttpStream:
         """The names and data of the next server-sent events; none once the body has ended."""
     def close(self, drain: bool) -> None:
         """With `drain`, the connection returns to the pool if the body is about to end."""
+
+class _Figures(TypedDict):
+    successes: int
+    errors: dict[str, int]
+    #: At each of the load's quantiles; empty if nothing succeeded.
+    latency_ms: list[float]
+
+class _Totals(TypedDict):
+    overall: _Figures
+    groups: list[_Figures]
+    servers: list[_Figures]
+    entries: list[_Figures]
+    lag_ms: list[float]
+    held: int
+    unsent: int
+    unfinished: int
+    seconds: float
+
+@final
+class Load:
+    """One timed run. `fleet` is (groups, copies of each); an entry of `mix` is (group, weight, arguments, timeout)."""
+
+    def __new__(
+        cls,
+        fleet: tuple[int, int],
+        mix: Sequence[tuple[int, int, Mapping[str, Any], float]],
+        concurrency: int,
+        rate: float | None,
+        duration: float,
+        quantiles: Sequence[float],
+    ) -> Load: ...
+    def attach(self, server: int, connection: Connection, templates: Sequence[Template]) -> None:
+        """Use a server, or use it again after a restart. It takes a template for each entry of its group."""
+    def run(self) -> Pending[None]:
+        """Start, once. Done when the time is up and every call has ended."""
+    def stop(self) -> None:
+        """Freeze the figures and cancel the calls in flight."""
+    @property
+    def in_flight(self) -> int: ...
+    def take_interval(self) -> _Figures:
+        """What has happened since this was last called."""
+    def successes(self) -> list[int]:
+        """Each server's, so far."""
+    def totals(self) -> _Totals: ...
+    def examples(self) -> dict[tuple[int, str], Reply | Failure]:
+        """The first error of each entry and kind."""
 
 def start_runtime() -> None: ...
 def dumps(value: object) -> bytes:

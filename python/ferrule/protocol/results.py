@@ -13,13 +13,15 @@ from ferrule.protocol.lenient import as_dict
 class ToolResult:
     """A tool's answer, converted when first read. A failure of the tool's own is a result with `is_error`."""
 
-    __slots__ = ("_definition", "_reply", "is_error")
+    __slots__ = ("_definition", "_reply", "_schema_error", "is_error")
+
+    _schema_error: str | None
 
     def __init__(self, reply: Reply | dict[str, Any], definition: dict[str, Any] | None = None) -> None:
         """`reply` is an MCP `tools/call` result, and `definition` that of the tool that gave it."""
         self._definition = definition
         self._reply = reply
-        self.is_error: bool = bool(reply.get("isError")) if isinstance(reply, dict) else reply.is_error
+        self.is_error: bool = reply.is_error if type(reply) is Reply else bool(reply.get("isError"))
 
     @classmethod
     def of(cls, text: str = "", *, structured: Any = None, is_error: bool = False) -> ToolResult:
@@ -51,17 +53,27 @@ class ToolResult:
     @property
     def text(self) -> str:
         """The text blocks, joined with newlines; else the structured content as JSON; `{}` for an empty result."""
-        content = self.raw.get("content")
-        # Nearly every result is one block of text.
-        if type(content) is list and len(content) == 1 and type(block := content[0]) is dict:
-            text = block.get("text")
-            if text and type(text) is str:
-                return text
+        if type(self._reply) is Reply and (text := self._reply.lone_text()):
+            return text
         blocks = self.content
         texts = [_text(block["text"]) for block in blocks if block.get("text") is not None]
         if not any(texts) and self.structured is not None:
             return _text(self.structured, quote=True)
         return "\n".join(texts or map(describe, blocks)) if blocks else "{}"
+
+    @property
+    def schema_error(self) -> str | None:
+        """How the structured content breaks the tool's output schema, or why that is unknown. Checked when read."""
+        schema = self._definition.get("outputSchema") if self._definition else None
+        if self.is_error or not schema or not isinstance(schema, dict):
+            return None
+        if "structuredContent" not in self.raw:
+            return "the tool has an output schema, but the result has no structured content"
+        if not hasattr(self, "_schema_error"):
+            from ferrule.protocol.output_schema import violation
+
+            self._schema_error = violation(schema, self.structured)
+        return self._schema_error
 
     def __repr__(self) -> str:
         kinds = [block.get("type") for block in self.content]

@@ -46,12 +46,14 @@ impl Caller for Filler {
 
 impl Slot {
     pub fn new() -> (Arc<Self>, Box<dyn Caller>) {
-        let slot = Arc::new(Self { outcome: Lock::new(None), filled: AtomicBool::new(false), waiter: thread::current() });
+        let slot =
+            Arc::new(Self { outcome: Lock::new(None), filled: AtomicBool::new(false), waiter: thread::current() });
         (slot.clone(), Box::new(Filler(slot)))
     }
 
     /// Fails if a signal handler raises, as Ctrl-C's does.
     pub fn wait(&self, py: Python<'_>, mut patience: Option<Duration>) -> PyResult<Outcome> {
+        ferrule_core::stdio::gather::end();
         loop {
             let outcome = py.detach(|| {
                 let alone = WAITING_THREADS.fetch_add(1, Relaxed) == 0;

@@ -6,11 +6,15 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use ferrule_core::lock::Lock;
+use ferrule_core::stdio::gather;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
 use crate::blocking::spin_until;
+
+/// How many resumed tasks share their writes. With more, the servers idle while the loop works.
+const GATHERED: usize = 24;
 
 /// Runs on the loop's thread.
 pub type Delivery = Box<dyn FnOnce(Python<'_>) -> PyResult<()> + Send>;
@@ -103,18 +107,25 @@ impl Inbox {
     /// Runs one batch. What arrives meanwhile waits for the loop's next pass, so other work is never starved.
     fn deliver(self: &Arc<Self>, py: Python<'_>) -> PyResult<()> {
         self.has_mail.store(false, Relaxed);
-        let mut batch = {
+        let count = {
             let mut queue = self.queue.lock();
             queue.awake = false;
-            std::mem::take(&mut queue.deliveries)
+            queue.deliveries.len()
         };
-        while let Some(delivery) = batch.pop_front() {
-            if let Err(interruption) = delivery(py) {
-                batch.into_iter().for_each(|rest| self.post(rest));
-                return Err(interruption);
-            }
+        if count > 1 {
+            // A task may run a nested loop, or raise KeyboardInterrupt. This visit then finishes the batch.
+            self.poll_soon(py, Duration::ZERO)?;
         }
-        Ok(())
+        let delivered = (0..count).try_for_each(|done| {
+            if count > 1 && done % GATHERED == 0 {
+                gather::end();
+                gather::begin();
+            }
+            let delivery = self.queue.lock().deliveries.pop_front();
+            delivery.map_or(Ok(()), |delivery| delivery(py))
+        });
+        gather::end();
+        delivered
     }
 }
 
@@ -160,7 +171,7 @@ impl Callback {
             Visit::Rung => inbox.bell.iter().for_each(bell::Bell::silence),
             Visit::Polling(patience) => {
                 inbox.poll_scheduled.store(false, Relaxed);
-                if inbox.open_requests.load(Relaxed) == 1 {
+                if !patience.is_zero() && inbox.open_requests.load(Relaxed) == 1 {
                     inbox.queue.lock().awake = true;
                     py.detach(|| spin_until(&inbox.has_mail, patience));
                 }

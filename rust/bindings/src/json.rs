@@ -110,5 +110,7 @@ fn write_array<'py>(
 }
 
 fn deeper(depth: usize) -> PyResult<usize> {
-    depth.checked_sub(1).ok_or_else(|| PyValueError::new_err("the value contains itself, or is past limits.max_json_depth"))
+    depth
+        .checked_sub(1)
+        .ok_or_else(|| PyValueError::new_err("the value contains itself, or is past limits.max_json_depth"))
 }

@@ -3,7 +3,7 @@
 use ferrule_core::rpc::{self, Ending, Outcome, Reply};
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
+use pyo3::types::{PyDict, PyString};
 
 use crate::json::loads;
 
@@ -22,6 +22,10 @@ impl PyReply {
     #[getter]
     fn complete(&self) -> bool {
         self.0.complete
+    }
+
+    fn lone_text<'py>(&self, py: Python<'py>) -> Option<Bound<'py, PyString>> {
+        self.0.with_lone_text(|text| PyString::new(py, text))
     }
 
     fn value<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {

@@ -60,7 +60,10 @@ impl Pending {
         if let Some(Work::Request(..)) = work {
             inbox.open_requests.fetch_add(1, Relaxed);
         }
-        Py::new(py, Self { inbox, state: Lock::new(State { work, ..State::default() }), blocking: AtomicBool::new(false) })
+        Py::new(
+            py,
+            Self { inbox, state: Lock::new(State { work, ..State::default() }), blocking: AtomicBool::new(false) },
+        )
     }
 
     /// From any thread: has the loop make the outcome and resume the waiting task.

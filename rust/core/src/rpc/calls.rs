@@ -27,7 +27,13 @@ pub struct Calls {
 
 impl Calls {
     /// Returns the frame if it is to be sent now.
-    pub fn insert(&mut self, frame: Frame, deadline: Deadline, in_turn: bool, caller: Box<dyn Caller>) -> Option<Frame> {
+    pub fn insert(
+        &mut self,
+        frame: Frame,
+        deadline: Deadline,
+        in_turn: bool,
+        caller: Box<dyn Caller>,
+    ) -> Option<Frame> {
         let id = frame.id.expect("a request has an id");
         let now = Instant::now();
         let waits = in_turn && *self.turn.get_or_insert(id) != id;

@@ -11,9 +11,17 @@ use super::{Failure, Outcome, Reply};
 #[derive(Debug)]
 pub enum Message {
     /// `id` is missing when the server sent null, or something that we never used.
-    Response { id: Option<u64>, outcome: Outcome },
+    Response {
+        id: Option<u64>,
+        outcome: Outcome,
+    },
     /// A request, or a notification if it has no `id`. `method` and `id` are JSON.
-    Incoming { method: Bytes, id: Option<Bytes>, params: Option<Bytes>, whole: Bytes },
+    Incoming {
+        method: Bytes,
+        id: Option<Bytes>,
+        params: Option<Bytes>,
+        whole: Bytes,
+    },
     Batch(Vec<Bytes>),
     /// Not JSON-RPC: a banner, or a log line.
     Noise,
@@ -29,7 +37,8 @@ pub fn scan(json: &Bytes, max_depth: usize) -> Message {
     {
         return message;
     }
-    parse(&repair(json).into()).unwrap_or_else(|error| unreadable(json, format!("the reply is not valid JSON: {error}")))
+    parse(&repair(json).into())
+        .unwrap_or_else(|error| unreadable(json, format!("the reply is not valid JSON: {error}")))
 }
 
 fn unreadable(json: &[u8], why: String) -> Message {
@@ -64,7 +73,8 @@ impl Reader<'_> {
     }
 
     fn message(&mut self) -> Result<Message, JiterError> {
-        let (mut versioned, mut id, mut method, mut params, mut result, mut error) = (false, None, None, None, None, None);
+        let (mut versioned, mut id, mut method, mut params, mut result, mut error) =
+            (false, None, None, None, None, None);
         let mut key = self.jiter.next_object_bytes()?;
         while let Some(name) = key {
             match name {
@@ -121,6 +131,31 @@ impl Reader<'_> {
     fn present(&mut self) -> Result<Option<Bytes>, JiterError> {
         Ok(Some(self.value()?).filter(|value| &value[..] != b"null"))
     }
+}
+
+impl Reply {
+    /// Nearly every tool result is one block of text. This reads that text, and nothing else.
+    pub fn with_lone_text<T>(&self, read: impl FnOnce(&str) -> T) -> Option<T> {
+        let mut jiter = Jiter::new(&self.json).with_allow_inf_nan();
+        enter_member(&mut jiter, b"content")?;
+        jiter.next_array().ok()??;
+        enter_member(&mut jiter, b"text")?;
+        let text = jiter.next_str().ok().filter(|text| !text.is_empty()).map(read)?;
+        while jiter.next_key_bytes().ok()?.is_some() {
+            jiter.next_skip().ok()?;
+        }
+        jiter.array_step().ok()?.is_none().then_some(text)
+    }
+}
+
+/// Reads into an object, up to the value of `name`.
+pub(super) fn enter_member(jiter: &mut Jiter, name: &[u8]) -> Option<()> {
+    let mut key = jiter.next_object_bytes().ok()??;
+    while key != name {
+        jiter.next_skip().ok()?;
+        key = jiter.next_key_bytes().ok()??;
+    }
+    Some(())
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use jiter::Jiter;
 
-use super::envelope::{Message, scan};
+use super::envelope::{Message, enter_member, scan};
 use super::skim::request_id;
 use super::{Connection, Failure, Outcome};
 use crate::secrets::excerpt;
@@ -103,11 +103,7 @@ impl Connection {
 
 fn progress_token(params: &[u8]) -> Option<u64> {
     let mut jiter = Jiter::new(params).with_allow_inf_nan();
-    let mut key = jiter.next_object_bytes().ok()??;
-    while key != b"progressToken" {
-        jiter.next_skip().ok()?;
-        key = jiter.next_key_bytes().ok()??;
-    }
+    enter_member(&mut jiter, b"progressToken")?;
     let start = jiter.current_index();
     jiter.next_skip().ok()?;
     request_id(jiter.slice_to_current(start).trim_ascii())

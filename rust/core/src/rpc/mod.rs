@@ -97,8 +97,15 @@ pub enum Failure {
         authorization: Option<http::HeaderValue>,
         reason: String,
     },
-    TimedOut { sent: bool, progress: Option<Bytes>, oddity: Option<String> },
-    Lost { sent: bool, ending: Arc<Ending> },
+    TimedOut {
+        sent: bool,
+        progress: Option<Bytes>,
+        oddity: Option<String>,
+    },
+    Lost {
+        sent: bool,
+        ending: Arc<Ending>,
+    },
 }
 
 /// Why a connection ended.

@@ -1,5 +1,6 @@
 //! A server as a child process: its launch, its three pipes and its end.
 
+pub mod gather;
 pub mod lines;
 mod outbox;
 mod stderr;
@@ -61,7 +62,7 @@ impl Process {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let (mut child, group) = sys::Group::spawn(&mut command)?;
         let pid = child.id().expect("the child has not been waited for");
-        let outbox = Arc::new(Outbox::new(sys::Stdin::new(child.stdin.take().expect("stdin is piped"))?));
+        let outbox = Outbox::new(sys::Stdin::new(child.stdin.take().expect("stdin is piped"))?);
         let connection = Connection::new(outbox.clone(), limits);
         let stderr = Arc::new(Lock::new(Stderr::new(launch.label, launch.log)));
         tokio::spawn(supervise(child, group, outbox, connection.clone(), stderr.clone()));
@@ -80,7 +81,8 @@ async fn supervise(
     connection: Arc<Connection>,
     stderr: Arc<Lock<Stderr>>,
 ) {
-    let (output, errors) = (child.stdout.take().expect("stdout is piped"), child.stderr.take().expect("stderr is piped"));
+    let (output, errors) =
+        (child.stdout.take().expect("stdout is piped"), child.stderr.take().expect("stderr is piped"));
     let (output_ended, end_of_output) = tokio::sync::oneshot::channel();
     let reading = tokio::spawn({
         let (connection, stderr) = (connection.clone(), stderr.clone());
@@ -141,7 +143,9 @@ async fn read_messages(output: ChildStdout, connection: &Connection, stderr: &Lo
     let mut widener = sys::Widener::of(&output);
     drain(output, |chunk| {
         widener.saw(chunk.len());
+        gather::begin();
         lines.feed(chunk, &mut handle);
+        gather::end();
     })
     .await;
     lines.end_line(&mut handle);

@@ -2,21 +2,29 @@
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
-use std::io;
+use std::io::{self, IoSlice};
 use std::pin::Pin;
+use std::sync::{Arc, Weak};
 use std::task::{Poll, Waker, ready};
 
 use tokio::io::AsyncWrite;
 use tokio::sync::SetOnce;
 
+use super::gather;
 use super::sys::Stdin;
 use crate::lock::Lock;
 use crate::rpc::{Frame, Wire, Withdrawn};
 
 /// A server that asks and never reads gets no more answers than this queued for it.
 const MOST_WAITING_NOTICE_BYTES: usize = 16 << 20;
+/// Gathered frames are written at this many, so that the server works on them while more are made.
+const MOST_GATHERED: usize = 16;
+const FRAMES_A_WRITE: usize = 64;
+/// Past this the copying costs more than the system call, and the server may as well start on it.
+const LARGEST_GATHERED: usize = 16 << 10;
 
 pub struct Outbox {
+    this: Weak<Self>,
     queue: Lock<Queue>,
     pub closing: SetOnce<()>,
 }
@@ -32,26 +40,28 @@ struct Queue {
 }
 
 impl Outbox {
-    pub fn new(pipe: Stdin) -> Self {
-        Self { queue: Lock::new(Queue { pipe: Some(pipe), ..Queue::default() }), closing: SetOnce::new() }
+    pub fn new(pipe: Stdin) -> Arc<Self> {
+        let queue = Lock::new(Queue { pipe: Some(pipe), ..Queue::default() });
+        Arc::new_cyclic(|this| Self { this: this.clone(), queue, closing: SetOnce::new() })
     }
 
     /// Writes the backlog whenever there is one. Returns only when the pipe breaks.
     pub async fn flush(&self) -> io::Result<()> {
         poll_fn(|context| {
-            let queue = &mut *self.queue.lock();
+            let mut queue = self.queue.lock();
             queue.flusher = Some(context.waker().clone());
-            while let (Some(pipe), Some(frame)) = (&mut queue.pipe, queue.backlog.front()) {
-                queue.written += ready!(Pin::new(&mut pipe.writer).poll_write(context, &frame.body[queue.written..]))?;
-                if queue.written == frame.body.len() {
-                    queue.notice_bytes -= notice_bytes(frame);
-                    queue.written = 0;
-                    queue.backlog.pop_front();
-                }
+            while let Some(written) =
+                queue.write(|pipe, parts| Pin::new(&mut pipe.writer).poll_write_vectored(context, parts))
+            {
+                queue.advance(ready!(written)?);
             }
             Poll::Pending
         })
         .await
+    }
+
+    pub fn write_gathered(&self) {
+        self.queue.lock().write_now();
     }
 
     /// Gives the server its end of input.
@@ -60,22 +70,46 @@ impl Outbox {
     }
 }
 
+impl Queue {
+    /// Offers `write` the start of the backlog, if there is one and a pipe for it.
+    fn write<T>(&mut self, write: impl FnOnce(&mut Stdin, &[IoSlice]) -> T) -> Option<T> {
+        let mut parts = [IoSlice::new(&[]); FRAMES_A_WRITE];
+        let count = parts.iter_mut().zip(&self.backlog).map(|(part, frame)| *part = IoSlice::new(&frame.body)).count();
+        parts[..count].first_mut()?.advance(self.written);
+        Some(write(self.pipe.as_mut()?, &parts[..count]))
+    }
+
+    /// Writes what fits, and leaves the rest to the runtime.
+    fn write_now(&mut self) {
+        while let Some(written) = self.write(Stdin::write_now) {
+            if written == 0 {
+                return self.flusher.take().map_or((), Waker::wake);
+            }
+            self.advance(written);
+        }
+    }
+
+    fn advance(&mut self, written: usize) {
+        self.written += written;
+        while let Some(frame) = self.backlog.pop_front_if(|frame| frame.body.len() <= self.written) {
+            self.written -= frame.body.len();
+            self.notice_bytes -= notice_bytes(&frame);
+        }
+    }
+}
+
 impl Wire for Outbox {
     fn send(&self, mut frame: Frame) {
         frame.body.push(b'\n');
-        let queue = &mut *self.queue.lock();
-        if let (Some(pipe), true) = (&mut queue.pipe, queue.backlog.is_empty()) {
-            match pipe.write_now(&frame.body) {
-                written if written == frame.body.len() => return,
-                written => queue.written = written,
-            }
-        } else if frame.id.is_none() && queue.notice_bytes > MOST_WAITING_NOTICE_BYTES {
+        let gathered = frame.body.len() < LARGEST_GATHERED && gather::enlist(&self.this);
+        let mut queue = self.queue.lock();
+        if frame.id.is_none() && queue.notice_bytes > MOST_WAITING_NOTICE_BYTES {
             return;
         }
         queue.notice_bytes += notice_bytes(&frame);
         queue.backlog.push_back(frame);
-        if let Some(flusher) = queue.flusher.take() {
-            flusher.wake();
+        if !gathered || queue.backlog.len().is_multiple_of(MOST_GATHERED) {
+            queue.write_now();
         }
     }
 

@@ -2,7 +2,7 @@
 #![allow(unsafe_code, reason = "plain system calls, none of which touches memory")]
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, IoSlice, Write};
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{ExitStatus, Stdio};
@@ -51,7 +51,10 @@ impl Guard {
             guardian.stdin.take().inspect(|pipe| set_private(pipe.as_raw_fd(), false));
         }
         let mut command = std::process::Command::new("/bin/sh");
-        command.args(["-c", GUARDIAN, "ferrule-guardian"]).env_clear().envs(std::env::var_os("PATH").map(|p| ("PATH", p)));
+        command
+            .args(["-c", GUARDIAN, "ferrule-guardian"])
+            .env_clear()
+            .envs(std::env::var_os("PATH").map(|p| ("PATH", p)));
         command.current_dir("/").process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
         let guardian = self.guardian.insert(command.spawn()?);
         guardian.stdin.as_ref().inspect(|pipe| set_private(pipe.as_raw_fd(), true));
@@ -121,9 +124,9 @@ impl Stdin {
     }
 
     /// Writes what fits. A broken pipe takes nothing, and is reported by the next asynchronous write.
-    pub fn write_now(&mut self, bytes: &[u8]) -> usize {
-        self.widener.saw(bytes.len());
-        self.writer.try_write(bytes).unwrap_or(0)
+    pub fn write_now(&mut self, parts: &[IoSlice]) -> usize {
+        self.widener.saw(parts.iter().map(|part| part.len()).sum());
+        self.writer.try_write_vectored(parts).unwrap_or(0)
     }
 }
 

@@ -49,7 +49,7 @@ impl Stdin {
     }
 
     /// An anonymous pipe cannot be written without the risk of blocking, so the runtime writes everything.
-    pub fn write_now(&mut self, _bytes: &[u8]) -> usize {
+    pub fn write_now(&mut self, _parts: &[io::IoSlice]) -> usize {
         0
     }
 }
