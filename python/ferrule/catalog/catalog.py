@@ -12,11 +12,12 @@ from ferrule.catalog.context import Context
 from ferrule.catalog.diagnostics import Diagnostic
 from ferrule.catalog.entry import Entry
 from ferrule.catalog.local import LocalTools
-from ferrule.catalog.states import FAILURE_CACHED, Action, Finding, State, action
-from ferrule.declarations import Declarations, Source
+from ferrule.catalog.states import Action, Finding, State, action
+from ferrule.declarations import ApprovalBlock, Declarations, Manifest, Source
 from ferrule.declarations.names import server_prefix
 from ferrule.errors import DeclarationError, FerruleError, Problem, UnknownToolError, UsageError
 from ferrule.policy.authority import Authority
+from ferrule.policy.trust_store import TrustStore
 from ferrule.tools.base import Tool
 from ferrule.tools.registry import Registry, unknown_tool
 
@@ -46,7 +47,7 @@ class Catalog:
         """Whether a refresh would do nothing. Safe on any thread."""
         if self.closed or self._refreshing.locked() or not self._loaded or self._problems or self._clashes:
             return False
-        idle = all(action(entry.state, self._age(entry)) is Action.KEEP for entry in tuple(self.entries.values()))
+        idle = all(action(entry.state, entry.finding()) is Action.KEEP for entry in tuple(self.entries.values()))
         return idle and not self._source.changed()
 
     async def open(self) -> None:
@@ -63,8 +64,7 @@ class Catalog:
             try:
                 if not self._loaded or self._source.changed():
                     await self._reload()
-                if not self._problems:
-                    await self._connect([entry for entry in self.entries.values() if self._is_due(entry)])
+                await self._attend()
             finally:
                 self._publish()
             if problems := self._problems or self._clashes:
@@ -85,12 +85,12 @@ class Catalog:
         if self._problems:
             declarations = self._salvage(declarations)
         self.declarations, options = declarations, self._context.options
-        consent = self._consent = self._consent or Consent(declarations, options.limits)
+        consent = self._consent = self._consent or Consent(declarations, options)
         self._governed |= declarations.manifest.governed or consent.was_governed(declarations.root)
-        authority = self._context.gate.authority = Authority.of(declarations, options, governed=self._governed)
+        authority = Authority.of(declarations, options, governed=self._governed)
 
         specs = {spec.id: spec for spec in declarations.servers if spec.enabled}
-        terms = {name: authority.terms(spec, consented=consent.covers(spec)) for name, spec in specs.items()}
+        terms = {name: consent.terms(spec, authority) for name, spec in specs.items()}
 
         def finding(name: str, entry: Entry) -> Finding:
             if name not in specs:
@@ -103,6 +103,9 @@ class Catalog:
             name: self.entries.get(name) or Entry(spec, terms[name], self._context, self._publish)
             for name, spec in specs.items()
         }
+        # Calls on other threads must never meet an old tool under the new authority, nor stay cleared by the old.
+        self._publish()
+        self._context.gate.authority = authority
         self._publish()
         try:
             await self._local.update(declarations, authority, consent)
@@ -117,25 +120,34 @@ class Catalog:
         """What may keep running after a broken edit: servers in sound files, under a sound manifest."""
         broken = {problem.path for problem in self._problems}
         if any(path is None or path.name.lower() in ("agent.yaml", "agent.yml") for path in broken):
-            return replace(declarations, servers=(), wasm=(), subagents=())
+            # Its approval block cannot be read, and may be all that holds back one of the operator's own tools.
+            manifest = Manifest(approval=ApprovalBlock(default="deny"))
+            return replace(declarations, manifest=manifest, servers=(), wasm=(), subagents=())
         return replace(declarations, servers=tuple(spec for spec in declarations.servers if spec.path not in broken))
+
+    async def _attend(self) -> None:
+        """Do what the table asks for each server whose files are as they were."""
+        for entry in self.entries.values():
+            if action(entry.state, entry.finding()) is Action.RECHECK:
+                entry.recheck()
+        due = [entry for entry in self.entries.values() if action(entry.state, entry.finding()) is Action.CONNECT]
+        if self._problems:
+            await asyncio.gather(*(entry.close() for entry in due))
+        elif due:
+            self._publish()
+            await self._connect(due)
 
     async def _connect(self, entries: list[Entry]) -> None:
         """Questions are asked one after another, while the servers already admitted connect."""
+        store = TrustStore(self._context.options.home, self.declarations.root)
         async with asyncio.TaskGroup() as connecting:
             for entry in entries:
-                admitted = await entry.admit(self.declarations)
+                admitted = await entry.admit(self.declarations, store)
                 if self.closed:
                     break
                 if admitted:
                     connecting.create_task(entry.connect())
                     await asyncio.sleep(0)
-
-    def _age(self, entry: Entry) -> Finding:
-        return Finding.EXPIRED if self._context.clock() - entry.tried_at >= FAILURE_CACHED else Finding.SAME
-
-    def _is_due(self, entry: Entry) -> bool:
-        return action(entry.state, self._age(entry)) is Action.CONNECT
 
     def _retire(self, names: Iterable[str]) -> None:
         for name in list(names):
@@ -145,7 +157,7 @@ class Catalog:
 
     def _publish(self) -> None:
         offered: list[Tool] = [tool for entry in self.entries.values() for tool in entry.tools.values()]
-        offered += self._local.tools
+        offered += () if self.closed else self._local.tools
         by_name: dict[str, Tool] = {tool.name: tool for tool in offered}
         self._clashes = []
         if len(by_name) < len(offered):

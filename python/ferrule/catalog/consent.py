@@ -5,20 +5,28 @@ from __future__ import annotations
 from pathlib import Path
 
 from ferrule.declarations import Declarations, ServerSpec, Source
-from ferrule.policy.options import Limits
+from ferrule.policy.authority import Authority, Terms
+from ferrule.policy.options import HostOptions
 
 
 class Consent:
     """Covers subagents too, or an agent could write one a new declaration and then spawn it."""
 
-    def __init__(self, declarations: Declarations, limits: Limits) -> None:
-        self._specs: dict[tuple[Path | None, str], ServerSpec] = {}
+    def __init__(self, declarations: Declarations, options: HostOptions) -> None:
+        self._opening: dict[tuple[Path | None, str], tuple[ServerSpec, Authority]] = {}
         self._local: dict[Path, tuple[int, ...]] = {}
         self._governed: set[Path] = set()
-        self._record(declarations, limits, limits.max_subagent_depth)
+        self._record(declarations, options, options.limits.max_subagent_depth)
 
-    def covers(self, spec: ServerSpec) -> bool:
-        return self._specs.get((spec.path, spec.id)) == spec
+    def terms(self, spec: ServerSpec, authority: Authority) -> Terms:
+        """Consent lapses with any change to the declaration or to its policies, or an edit could lift a `deny`."""
+        terms = authority.terms(spec)
+        if terms.connect.needs_grant:
+            return terms
+        then, under = self._opening.get((spec.path, spec.id), (None, authority))
+        if then is spec or (then is not None and then == spec and under.terms(then) == terms):
+            return terms
+        return authority.terms(spec, consented=False)
 
     def covers_path(self, path: Path) -> bool:
         """For a WASM file or a subagent's folder."""
@@ -27,18 +35,20 @@ class Consent:
     def was_governed(self, root: Path) -> bool:
         return root in self._governed
 
-    def _record(self, declarations: Declarations, limits: Limits, depth: int) -> None:
-        self._specs |= {(spec.path, spec.id): spec for spec in declarations.servers}
+    def _record(self, declarations: Declarations, options: HostOptions, depth: int) -> None:
+        authority, max_bytes = Authority.of(declarations, options), options.limits.max_declaration_bytes
+        self._opening |= {(spec.path, spec.id): (spec, authority) for spec in declarations.servers}
         self._local |= {path: _stamp(path) for path in (*declarations.wasm, *declarations.subagents)}
         if declarations.manifest.governed:
             self._governed.add(declarations.root)
         for folder in declarations.subagents if depth else ():
-            self._record(Source(folder, max_bytes=limits.max_declaration_bytes).survey()[0], limits, depth - 1)
+            self._record(Source(folder, max_bytes=max_bytes).survey()[0], options, depth - 1)
 
 
 def _stamp(path: Path) -> tuple[int, ...]:
-    """A folder's contents answer for themselves, when it is opened."""
+    """A WASM file's settings count with it. A folder's contents answer for themselves, when it is opened."""
     if not path.is_file():
         return ()
     status = path.stat()
-    return status.st_ino, status.st_size, status.st_ctime_ns
+    settings = _stamp(path.with_suffix(".yaml")) if path.suffix.lower() == ".wasm" else ()
+    return status.st_ino, status.st_size, status.st_ctime_ns, *settings

@@ -19,8 +19,10 @@ class Finding(Enum):
     """How the server's declaration and authority compare with last time."""
 
     SAME = auto()
-    #: The same, and its last attempt is older than FAILURE_CACHED.
+    #: The same, and its failure is older than FAILURE_CACHED.
     EXPIRED = auto()
+    #: The same, but its trust record was replaced or revoked.
+    RETRUSTED = auto()
     CHANGED = auto()
     REMOVED = auto()
 
@@ -29,19 +31,22 @@ class Action(Enum):
     KEEP = auto()
     #: Pass the gate and connect. An approval for the session still counts.
     CONNECT = auto()
+    #: Read the record again: offer what it now pins, or CONNECT if the approval is gone.
+    RECHECK = auto()
     #: Close, forget every approval, then CONNECT.
     REPLACE = auto()
     CLOSE = auto()
 
 
 _ROWS = {
-    #              SAME            EXPIRED         CHANGED         REMOVED
-    State.NEW:    (Action.CONNECT, Action.CONNECT, Action.REPLACE, Action.CLOSE),
-    State.READY:  (Action.KEEP,    Action.KEEP,    Action.REPLACE, Action.CLOSE),
-    State.FAILED: (Action.KEEP,    Action.CONNECT, Action.REPLACE, Action.CLOSE),
-    State.DENIED: (Action.CONNECT, Action.CONNECT, Action.REPLACE, Action.CLOSE),
+    #              SAME            EXPIRED         RETRUSTED       CHANGED         REMOVED
+    State.NEW:    (Action.CONNECT, Action.CONNECT, Action.CONNECT, Action.REPLACE, Action.CLOSE),
+    State.READY:  (Action.KEEP,    Action.KEEP,    Action.RECHECK, Action.REPLACE, Action.CLOSE),
+    State.FAILED: (Action.KEEP,    Action.CONNECT, Action.CONNECT, Action.REPLACE, Action.CLOSE),
+    State.DENIED: (Action.CONNECT, Action.CONNECT, Action.CONNECT, Action.REPLACE, Action.CLOSE),
 }  # fmt: skip
+_TABLE = {(state, finding): due for state, row in _ROWS.items() for finding, due in zip(Finding, row, strict=True)}
 
 
 def action(state: State, finding: Finding) -> Action:
-    return _ROWS[state][finding.value - 1]
+    return _TABLE[state, finding]

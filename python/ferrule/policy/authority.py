@@ -20,6 +20,8 @@ class Rule:
     risk: Risk = "medium"
     policy: Policy = "auto"
     needs_grant: bool = False
+    #: What else the approver should know: why it asks, or what the tool can reach.
+    note: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,10 +45,16 @@ class Authority:
     @classmethod
     def of(cls, declarations: Declarations, options: HostOptions, *, governed: bool = False) -> Authority:
         """`governed` holds whatever the manifest says: for a session that was, or the child of one."""
+        own = cls.from_files(declarations)
+        return cls(governed or own.governed, own.grants, own.blocks + options.approval)
+
+    @classmethod
+    def from_files(cls, declarations: Declarations) -> Authority:
+        """Without the operator's blocks, which may differ from one run to the next."""
         manifest = declarations.manifest
-        blocks = (manifest.approval, manifest.tool_approval, *options.approval)
+        blocks = (manifest.approval, manifest.tool_approval)
         return cls(
-            governed or manifest.governed,
+            manifest.governed,
             manifest.grants | declarations.implied_grants,
             tuple(block for block in blocks if block != ApprovalBlock()),
         )
@@ -66,7 +74,8 @@ class Authority:
     def terms(self, spec: ServerSpec, *, consented: bool = True) -> Terms:
         """`consented`: the operator pointed ferrule at this very declaration. That counts only outside the gate."""
         gated = self.governed or spec.always_gated
-        declared = spec.approval_policy if gated or "approval_policy" in spec.lines else "auto"
+        written = spec.approval_policy != "prompt" or "approval_policy" in spec.lines
+        declared = spec.approval_policy if gated or written else "auto"
         call = Rule(spec.capability, spec.risk, declared, gated)
         # A declaration cannot approve its own launch.
         to_connect: Policy = "deny" if declared == "deny" else "auto" if consented and not gated else "prompt"

@@ -11,12 +11,24 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
-from ferrule._core import append_log, dumps
+from ferrule._core import append_log, dumps, scrub
 
 AUDIT_VERSION = 1
 _AUDIT_BYTES = 16 << 20
 
-EventKind = Literal["connected", "failed", "approved", "denied", "url_refused", "withheld", "exited", "call"]
+EventKind = Literal[
+    "connected",
+    "failed",
+    "approved",
+    "denied",
+    "url_refused",
+    "withheld",
+    "exited",
+    "call",
+    "trusted",
+    "revoked",
+    "promoted",
+]
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +54,8 @@ class Reporter:
         self._agent = None if agent is None else str(agent)
 
     def report(self, kind: EventKind, server: str | None, tool: str | None = None, **details: Any) -> None:
+        if kind != "call":
+            details = {name: scrub(value) if isinstance(value, str) else value for name, value in details.items()}
         event = Event(kind, time.time(), self._agent, server, tool, details)
         if kind != "call":
             self._audit(event)

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import Any, NoReturn
 
 from ferrule import background
-from ferrule._core import scrub
 from ferrule.errors import DeniedError
 from ferrule.policy.approval import ApprovalRequest, Approver, Decision, approve_all
 from ferrule.policy.authority import Authority, Rule
@@ -17,6 +16,8 @@ class Gate:
     def __init__(self, approver: Approver | None, reporter: Reporter) -> None:
         self.authority = Authority()
         self.reporter = reporter
+        #: Nobody looks at the requests, so there is no need to work out what they would show.
+        self.approves_all = approver is approve_all
         self._approver = approver
         self._prompting = background.AnyLoopLock()
 
@@ -39,7 +40,9 @@ class Gate:
         # One question at a time, so that calls made together are all served by one SESSION answer.
         async with self._prompting:
             if name not in approved:
-                summary = f"call {name}" + (f" on {server}" if server else "")
+                summary = (
+                    f"call {name}" + (f" on {server}" if server else "") + (f" ({rule.note})" if rule.note else "")
+                )
                 request = ApprovalRequest(
                     kind="call", server=server, tool=name, arguments=arguments, risk=rule.risk, summary=summary
                 )
@@ -61,8 +64,7 @@ class Gate:
             self._deny(f"approval is needed {action}; pass --yes (in Python, approve=){trust}{changes}", *about)
         try:
             # The trip to the caller's thread would only fetch the same answer.
-            local = self._approver is approve_all
-            answer = approve_all(request) if local else await background.call_back(self._approver, request)
+            answer = approve_all(request) if self.approves_all else await background.call_back(self._approver, request)
         except Exception as error:
             self._deny(f"the approver raised {error!r} when asked {action}", *about)
         decision = Decision.ONCE if answer is True else answer
@@ -74,5 +76,5 @@ class Gate:
     def _deny(self, reason: str, server: str | None, tool: str | None) -> NoReturn:
         # The catalog reports a connect's refusal, along with those that are not the gate's.
         if tool is not None:
-            self.reporter.report("denied", server, tool, reason=scrub(reason))
+            self.reporter.report("denied", server, tool, reason=reason)
         raise DeniedError(reason, server=server)

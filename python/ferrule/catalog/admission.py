@@ -1,0 +1,104 @@
+"""One declaration's way through the gate: grant, cwd, URL, approval, expansion."""
+
+from __future__ import annotations
+
+import os
+
+from ferrule import background
+from ferrule.catalog.context import Context
+from ferrule.declarations import Declarations, ServerSpec
+from ferrule.errors import ConnectError, DeniedError
+from ferrule.policy import launch as launches
+from ferrule.policy import trust_store
+from ferrule.policy.approval import ApprovalRequest, Decision
+from ferrule.policy.authority import Terms
+from ferrule.policy.code import paths_named
+from ferrule.policy.egress import check_url
+from ferrule.policy.facts import Facts
+from ferrule.policy.launch import Launch, Preview
+from ferrule.policy.live import Copy
+from ferrule.policy.trust import Trust
+from ferrule.policy.trust_store import TrustStore
+from ferrule.policy.variables import Expander
+
+
+class Admission:
+    def __init__(self, spec: ServerSpec, terms: Terms, context: Context) -> None:
+        #: None where there is no record, and no approver who could care what the files hold.
+        self.trust: Trust | None = None
+        #: The last question was answered with ALWAYS.
+        self.remember = False
+        #: It was admitted by its record, and by no approver.
+        self.rests_on_trust = False
+        #: Somebody approved these very files, so that no others may run in their place.
+        self.binds_files = False
+        self._spec, self._rule, self._context = spec, terms.connect, context
+        #: What the approver has allowed for the whole session.
+        self._approved: list[object] = []
+
+    async def launch(self, declarations: Declarations, store: TrustStore) -> Launch:
+        """Until the approval no variable is read; nothing starts here at all."""
+        spec, rule, options, gate = self._spec, self._rule, self._context.options, self._context.gate
+        self.trust, self.remember, self.rests_on_trust = None, False, False
+        asks = gate.needs_approval(rule.capability, rule, spec.id)
+        confined = rule.needs_grant and not (store.copy and self._works_in_copy(store))
+        preview = launches.preview(spec, store.root, options, confine_cwd=confined)
+        if store.copy and preview.cwd:
+            self._refuse_working_tree(store.copy, store, preview.cwd)
+        if preview.url is not None and not preview.deferred:
+            check_url(preview.url, options, spec.id)
+        self.binds_files = asks and not gate.approves_all
+        if self.binds_files or trust_store.stamp(store.path_of(spec)):
+            self.trust = Trust(store, declarations, spec, preview, options)
+        if asks:
+            await self._approve(preview)
+
+        inputs = await self._read_inputs(declarations)
+        launch = launches.resolve(spec, store.root, options, confine_cwd=confined, inputs=inputs)
+        if launch.url is not None:
+            check_url(launch.url, options, spec.id)
+        if self.trust is not None:
+            self.trust.resolve(launch, inputs)
+        if asks and (preview.deferred or (self.trust is not None and self.trust.resolved)):
+            await self._approve(launch)
+        return launch
+
+    async def _approve(self, subject: Preview | Launch) -> None:
+        spec, trust, resolved = self._spec, self.trust, isinstance(subject, Launch)
+        if trust is not None and trust.covers(resolved=resolved):
+            self.rests_on_trust = True
+            self._context.gate.reporter.report("approved", spec.id, by="trust", summary=subject.summary)
+            return
+        facts: Facts = {} if trust is None else trust.declared | trust.resolved
+        if (subject.summary, facts) in self._approved:
+            return
+        changes = () if trust is None else trust.changes(resolved=resolved)
+        decision = await self._context.gate.permit_connect(
+            ApprovalRequest(kind="connect", server=spec.id, risk=spec.risk, summary=subject.summary, changes=changes)
+        )
+        self.remember, self.rests_on_trust = decision is Decision.ALWAYS, False
+        if decision is Decision.SESSION:
+            self._approved.append((subject.summary, facts))
+
+    async def _read_inputs(self, declarations: Declarations) -> dict[str, str]:
+        inputs: dict[str, str] = {}
+        if (read := self._context.read_input) is not None:
+            for name in launches.input_ids(self._spec):
+                try:
+                    inputs[name] = await background.call_back(read, name, declarations.inputs.get(name, name))
+                except Exception as error:
+                    raise ConnectError(f"no value for ${{input:{name}}}: {error!r}", server=self._spec.id) from None
+        return inputs
+
+    def _works_in_copy(self, store: TrustStore) -> bool:
+        """A promoted revision lies outside every workspace, yet may be its own servers' working directory."""
+        workspace = self._context.options.workspace
+        cwd = Expander(store.root, workspace).path(self._spec.cwd or "")
+        return "${" not in cwd and (workspace / cwd).resolve().is_relative_to(store.root)
+
+    def _refuse_working_tree(self, copy: Copy, store: TrustStore, cwd: str) -> None:
+        """A relative path starts at the workspace, where it would find the unreviewed twin of a promoted file."""
+        for name in paths_named(self._spec, copy.origin, cwd, Expander(store.root, self._context.options.workspace)):
+            if os.path.isfile(copy.path / name) or os.path.isfile(copy.path / name / "__main__.py"):
+                message = f"it would use {name} from the working tree, not from the promoted revision"
+                raise DeniedError(f"{message}; name it from ${{AGENT_DIR}}", server=self._spec.id)

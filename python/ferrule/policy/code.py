@@ -1,0 +1,108 @@
+"""Which files of an agent folder a server runs. Trust and review share this one rule.
+
+Nobody can tell what a script will import. So if a declaration points at any code in the folder, all of the folder's
+code counts. Data never does, because servers write to it.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from ferrule.declarations import ServerSpec
+from ferrule.errors import UsageError
+from ferrule.policy.variables import REFERENCE, Expander
+
+MAX_ENTRIES = 50_000
+
+_CODE = re.compile(
+    r".*\.(?:py[cdwz]?|pth|pex|whl|[cm]?[jt]s|[jt]sx|node|wasm|sh|bash|zsh|fish|ps1|bat|cmd|exe|dll|so|dylib"
+    r"|rb|php|p[lm]|lua|r|jl|go|rs|c|h|cc|cpp|cs|csproj|java|jar|class|kts?|swift|dart|exs?)"
+    # These say what a package manager installs and starts.
+    r"|package(?:-lock)?\.json|(?:deno|tsconfig)\.jsonc?|pnpm-lock\.yaml|(?:yarn|uv|poetry|cargo|bun|deno)\.lock"
+    r"|(?:pyproject|uv|cargo|bunfig)\.toml|setup\.cfg|requirements.*\.txt|go\.(?:mod|sum)|\.npmrc|\.yarnrc(?:\.yml)?"
+    r"|(?:make|just|docker|gem)file",
+    re.IGNORECASE | re.DOTALL,
+)
+_SETTINGS = (".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".env")
+_INSTALLED = ("node_modules", "__pycache__", "target")
+#: `npm start` and `uv run` find their code from the working directory.
+_RUNS_PROJECT = frozenset(("run", "start"))
+_BETWEEN_WORDS = re.compile(r"""[\s=,;&|()<>"'`]+""")
+_MODULE = re.compile(r"(?:-m)?([A-Za-z_][\w.]*)")
+
+
+def files_run(
+    spec: ServerSpec, root: Path, cwd: str, expand: Expander, *, workspace: Path, committed: bool = False
+) -> set[str]:
+    """The files, relative to `root`. In a `committed` tree nothing is a server's output, so less is left out."""
+    named = set(paths_named(spec, root, cwd, expand))
+    folders = {name for name in named if (root / name).is_dir()}
+    files = {name for name in named - folders if committed or name.endswith(_SETTINGS) or _is_run(root, name, spec)}
+    if spec.cwd or not _RUNS_PROJECT.isdisjoint(spec.args):
+        folders.update(_within(root, cwd))
+    runs_file = any(_is_run(root, name, spec) for name in files)
+    code = set(all_code(root, committed=committed)) if runs_file or folders else set()
+    if runs_file or any(folder == "." or name.startswith(f"{folder}/") for folder in folders for name in code):
+        files |= code
+    return files.union(_within(root, os.path.join(workspace, expand.path(spec.env_file))) if spec.env_file else ())
+
+
+def paths_named(spec: ServerSpec, root: Path, cwd: str, expand: Expander) -> Iterator[str]:
+    """What exists in `root` and is named, as a path or a Python module, by the command, an argument or `env`."""
+    command = expand.path(spec.command or "")
+    if spec.command_from_process_dir:
+        yield from _within(root, os.path.abspath(command))
+    texts = [command, *map(expand.path, spec.args), *map(expand.text, spec.env.values())]
+    texts += [REFERENCE.sub(lambda found: expand.text(found["default"] or ""), text) for text in texts if ":-" in text]
+    for word in {word for text in texts for word in _words(text, str(root)) if word}:
+        yield from _within(root, os.path.join(cwd, word))
+
+
+def all_code(root: Path, *, committed: bool = False) -> Iterator[str]:
+    """Every code file under `root`. Hidden folders, installed packages and caches count only if `committed`."""
+    seen = 0
+    for folder, folders, files in os.walk(root):
+        if not committed:
+            if "pyvenv.cfg" in files and folder != str(root):
+                folders[:] = files[:] = []
+            folders[:] = (name for name in folders if not name.startswith(".") and name not in _INSTALLED)
+            if (seen := seen + len(folders) + len(files)) > MAX_ENTRIES:
+                raise UsageError(f"{root} holds over {MAX_ENTRIES:,} files; give the agent a folder of its own")
+        for name in files:
+            if _is_code(path := os.path.join(folder, name)):
+                yield Path(path).relative_to(root).as_posix()
+
+
+def _is_code(path: str) -> bool:
+    name = os.path.basename(path)
+    return bool(_CODE.fullmatch(name)) or ("." not in name and os.name != "nt" and os.access(path, os.X_OK))
+
+
+def _is_run(root: Path, name: str, spec: ServerSpec) -> bool:
+    """An interpreter runs its first argument, and the system the command, whatever they are called."""
+    path = root / name
+    is_first = not path.suffix and any(os.path.basename(arg) == path.name for arg in spec.args[:1])
+    return is_first or os.path.basename(spec.command or "") == path.name or _is_code(str(path))
+
+
+def _words(text: str, root: str) -> Iterator[str]:
+    yield from (text, text.partition("=")[2], *text.split(os.pathsep))
+    # The folder's own path may have a space in it.
+    for word in _BETWEEN_WORDS.split(text.replace(root, "\0")):
+        word = word.replace("\0", root).removeprefix("file://")
+        # Node finds `./server` without its suffix.
+        yield from (word, f"{word}.js", word.rpartition(":")[0])
+        if module := _MODULE.fullmatch(word.partition(":")[0]):
+            path = module[1].replace(".", os.sep)
+            yield from (path, f"{path}.py")
+
+
+def _within(root: Path, path: str) -> Iterator[str]:
+    """`path` relative to `root`, as written and with its symlinks followed, where it exists there."""
+    if os.path.exists(path):
+        for each in map(Path, {os.path.normpath(path), os.path.realpath(path)}):
+            if each.is_relative_to(root):
+                yield each.relative_to(root).as_posix()

@@ -1,0 +1,123 @@
+"""Trust records on disk: one private, versioned JSON file for each declaration."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from ferrule.declarations import ServerSpec
+from ferrule.errors import DeclarationError, Problem, UsageError
+from ferrule.policy.facts import Fact, Facts
+from ferrule.policy.live import copy_holding
+from ferrule.policy.secrets import shown_args, shown_command, shown_url
+
+VERSION = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record:
+    """The exact part of each fact is a salted digest. The defaults stand for a damaged record, which covers nothing."""
+
+    server: str = ""
+    #: The agent folder and the declaration's file, as they are in the working tree.
+    root: str = ""
+    file: str = ""
+    #: It is for the promoted revision.
+    live: bool = False
+    time: str = ""
+    salt: str = ""
+    declared: Facts = field(default_factory=dict)
+    #: What became known only when variables were expanded.
+    resolved: Facts = field(default_factory=dict)
+    tools: Facts = field(default_factory=dict)
+
+    @property
+    def damaged(self) -> bool:
+        return not self.salt
+
+    def sealed(self, facts: Facts) -> Facts:
+        """`facts` in the form in which this record holds them."""
+
+        def digest(exact: str) -> str:
+            return hashlib.sha256(f"{self.salt}{exact}".encode(errors="surrogatepass")).hexdigest()
+
+        return {name: Fact(fact.shown, digest(fact.exact)) for name, fact in facts.items()}
+
+
+class TrustStore:
+    """The records of one agent folder's declarations. All of its promoted revisions share one set."""
+
+    def __init__(self, home: Path, root: Path) -> None:
+        self.root = root
+        self.copy = copy_holding(root, home)
+        self._folder = os.path.join(home, "trust")
+
+    def path_of(self, spec: ServerSpec) -> str:
+        # A dict has no path to tell it from another that uses the same id.
+        place = spec.path or (self.root, shown_command(spec.command or ""), shown_args(spec.args))
+        key = f"{self.portable(str(place))}\0{spec.id}\0{'' if spec.path else shown_url(spec.url or '')}"
+        name = hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()
+        return f"{self._folder}{os.sep}{'live-' if self.copy else ''}{name}.json"
+
+    def portable(self, text: str) -> str:
+        """`text` with the place of this revision's copy, which each promotion changes, as the agent's own."""
+        return text.replace(str(self.copy.path), str(self.copy.origin)) if self.copy else text
+
+
+def stamp(path: str) -> tuple[int, int, int] | None:
+    """Differs once the record has been written or removed."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_ctime_ns, status.st_size
+
+
+def read(path: str | Path) -> Record | None:
+    try:
+        with open(path, "rb") as file:
+            data = json.load(file)
+        if data["version"] > VERSION:
+            raise DeclarationError([Problem("a newer ferrule wrote this record; upgrade, or delete it", Path(path))])
+        return Record(**{each.name: _like(getattr(Record(), each.name), data[each.name]) for each in fields(Record)})
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError):
+        return Record()
+
+
+def write(path: str, record: Record) -> None:
+    """A reader, or a crash, finds the old record or the new one."""
+    from tempfile import mkstemp
+
+    folder = Path(path).parent
+    try:
+        folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.mkdir(mode=0o700, exist_ok=True)
+        descriptor, draft = mkstemp(dir=folder, suffix=".draft")
+        with open(descriptor, "w", encoding="ascii") as file:
+            json.dump({"version": VERSION, **asdict(record)}, file, indent=1)
+            file.flush()
+            os.fsync(descriptor)
+        os.replace(draft, path)
+    except OSError as error:
+        raise UsageError(f"cannot store trust in {folder}: {error.strerror}", server=record.server) from None
+
+
+def stored(home: Path) -> Iterator[tuple[Path, Record]]:
+    for path in sorted((home / "trust").glob("*.json")):
+        if record := read(path):
+            yield path, record
+
+
+def _like(example: object, value: object) -> Any:
+    if not isinstance(value, type(example)):
+        raise TypeError
+    if isinstance(value, dict):
+        return {name: Fact(*map(str, pair)) for name, pair in value.items()}
+    return value

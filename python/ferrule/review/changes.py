@@ -1,0 +1,145 @@
+"""What a revision authorises, as facts about subjects, and how two revisions differ in them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from ferrule.declarations import ApprovalBlock, Declarations, ServerSpec
+from ferrule.declarations.wasm import read_wasm
+from ferrule.errors import DeclarationError, Problem
+from ferrule.policy.authority import Authority
+from ferrule.policy.code import all_code, files_run
+from ferrule.policy.facts import Difference, Fact, Facts, differences, hidden, one_line, plain, server_facts
+from ferrule.policy.options import HostOptions
+from ferrule.policy.variables import Expander, has_references
+from ferrule.review.export import agents, declaring_files, export
+from ferrule.review.git import Repository
+
+#: A kind, a name, and a path in the agent folder.
+Subjects = dict[tuple[str, str, str], Facts]
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    #: agent, subagent, server, wasm, code or symlink.
+    kind: str
+    name: str
+    path: str
+    #: added, removed or changed.
+    change: str
+    details: tuple[Difference, ...]
+
+
+def changes(before: Subjects, after: Subjects) -> Iterator[Change]:
+    for subject in {**after, **before}:
+        details = tuple(differences(before.get(subject, {}), after.get(subject, {})))
+        change = "added" if subject not in before else "removed" if subject not in after else "changed"
+        if details or change != "changed":
+            kind, name, path = map(one_line, subject)
+            yield Change(kind, name, path, change, details)
+
+
+def read_revision(repository: Repository, tree: str, options: HostOptions) -> tuple[Subjects, list[Problem]]:
+    """Also returns what is wrong with the revision's declarations."""
+    with TemporaryDirectory(prefix="ferrule-review-") as scratch:
+        reader = _Reader(repository, tree, Path(scratch).resolve(), options)
+        return reader.subjects, reader.problems
+
+
+class _Reader:
+    def __init__(self, repository: Repository, tree: str, root: Path, options: HostOptions) -> None:
+        self.subjects: Subjects = {}
+        self.problems: list[Problem] = []
+        self._root, self._options, self._blobs = root, options, repository.blobs(tree)
+        self._run: set[Path] = set()
+        export(repository, self._blobs, root, largest=options.limits.max_declaration_bytes)
+
+        declaring: set[Path] = set()
+        for declarations, problems in agents(root, options.limits):
+            self._note(problems)
+            self._read_agent(declarations)
+            declaring |= declaring_files(declarations)
+        if repository.named.name and root / repository.named not in declaring:
+            self._note(
+                [Problem("is not one of the folder's declarations, which are what is reviewed", repository.named)]
+            )
+        for path in sorted(self._run - declaring):
+            self.subjects["code", "", self._name(path)] = self._content(path)
+        for name in (name for name, blob in self._blobs.items() if blob.is_symlink):
+            self.subjects["symlink", "", name] = {"target": plain(os.readlink(root / name))}
+
+    def _read_agent(self, declarations: Declarations) -> None:
+        manifest = declarations.manifest
+        facts = {"governed": plain("yes" if manifest.governed else "no: TOML and JSON servers start without asking")}
+        facts |= {f"grant {name}": Fact("", "") for name in sorted(manifest.grants)}
+        facts |= _block("approval", manifest.approval) | _block("tools.metadata", manifest.tool_approval)
+        facts |= {f"slot {name}": plain(path) for name, path in manifest.slots.items()}
+        if declarations.root != self._root:
+            self.subjects["subagent", declarations.root.name, self._name(declarations.root)] = facts
+        # An agent with nothing to say is no change from having none.
+        elif manifest.governed or len(facts) > 1 or declarations.servers or declarations.wasm or declarations.subagents:
+            self.subjects["agent", "", "agent.yaml"] = facts
+        authority = Authority.from_files(declarations)
+        for spec in declarations.servers:
+            assert spec.path is not None
+            self.subjects["server", spec.id, self._name(spec.path)] = server_facts(spec, authority.terms(spec))
+            if spec.enabled and spec.url is None:
+                self._run.update(self._files_run(spec, declarations.root))
+        for path in declarations.wasm:
+            self.subjects["wasm", path.stem, self._name(path)] = self._content(path) | self._wasm_access(path)
+
+    def _files_run(self, spec: ServerSpec, folder: Path) -> Iterator[Path]:
+        """The workspace is chosen later, so each place from which a relative path could reach the folder is tried."""
+        for workspace in {folder, self._root}:
+            expand = Expander(folder, workspace)
+            cwd = os.path.join(workspace, expand.path(spec.cwd or ""))
+            names = files_run(spec, self._root, cwd, expand, workspace=workspace, committed=True)
+            yield from (self._root / name for name in names)
+        # A variable may stand in front of a path, and nobody knows its value yet.
+        words = [word for word in (spec.command, spec.cwd, *spec.args) if word and has_references(word)]
+        if any("}/" in word for word in words) and self._code_named_by(words):
+            yield from (self._root / name for name in all_code(self._root, committed=True))
+
+    def _code_named_by(self, words: list[str]) -> bool:
+        parts = {part for name in self._blobs for part in name.split("/")}
+        return any(os.path.basename(word) in parts for word in words)
+
+    def _wasm_access(self, path: Path) -> Facts:
+        try:
+            spec = read_wasm(path, self._options.limits.max_declaration_bytes)
+        except DeclarationError as error:
+            self._note(list(error.problems))
+            return {}
+        reach = {"reads": spec.read, "writes": spec.write, "network": spec.network, "timeout": spec.timeout_seconds}
+        facts = {name: plain(value) for name, value in reach.items() if value}
+        return facts | {f"env {name}": hidden(value) for name, value in spec.env.items()}
+
+    def _content(self, path: Path) -> Facts:
+        """Never the text, where a secret could stand in any form."""
+        blob = self._blobs.get(self._name(Path(os.path.realpath(path))))
+        if blob is None:
+            return {}
+        return {"content": Fact(f"{blob.size:,} bytes" + ", executable" * blob.is_executable, repr(blob))}
+
+    def _name(self, path: Path) -> str:
+        return path.relative_to(self._root).as_posix()
+
+    def _note(self, problems: list[Problem]) -> None:
+        scratch = f"{self._root}{os.sep}"
+        for each in problems:
+            path = each.path and Path(str(each.path).removeprefix(scratch))
+            self.problems.append(Problem(each.message.replace(scratch, ""), path, each.line))
+
+
+def _block(title: str, block: ApprovalBlock) -> Facts:
+    groups: Mapping[str, Mapping[str, str]] = {
+        "tool": block.tools,
+        "capability": block.capabilities,
+        "risk": block.risks,
+    }
+    facts = {f"{title} of {kind} {key}": plain(policy) for kind, each in groups.items() for key, policy in each.items()}
+    return facts | ({f"{title} default": plain(block.default)} if block.default else {})

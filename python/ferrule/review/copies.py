@@ -1,0 +1,115 @@
+"""The promoted revision as files that can be run: a copy in the home, checked against Git before each use."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import shutil
+import warnings
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from ferrule.errors import FerruleError, UsageError
+from ferrule.policy.code import all_code
+from ferrule.policy.live import ORIGIN, copies_folder
+from ferrule.policy.options import Limits, load_options
+from ferrule.review.export import agents, declaring_files, export
+from ferrule.review.git import Blob, Repository
+
+_ATTEMPTS = 5
+
+
+def live_source(source: str | os.PathLike[str], **options: Any) -> Path:
+    """What to open in place of `source` to run its promoted revision. `options` are host options."""
+    repository, host = Repository(source), load_options(**options)
+    if (live := repository.refs()[0]) is None:
+        raise UsageError(f"{source} has no live revision yet; run `ferrule review`, then `ferrule promote`")
+    tree = repository.tree(live)
+    copy = copies_folder(host.home, repository.folder) / tree
+    try:
+        host.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for folder in (copy.parent.parent, copy.parent):
+            folder.mkdir(mode=0o700, exist_ok=True)
+            if folder.is_symlink():
+                raise UsageError(f"{folder} is a symlink; remove it")
+        _provide(repository, repository.blobs(tree), copy, host.limits)
+    except OSError as error:
+        raise FerruleError(f"cannot copy the live revision to {copy}: {error}") from None
+    named = copy / repository.named
+    if named != copy and not any(named in declaring_files(each) for each, _ in agents(copy, host.limits)):
+        raise UsageError(f"{source} is not one of the live revision's declarations; name the agent's folder")
+    return named
+
+
+def _provide(repository: Repository, blobs: Mapping[str, Blob], copy: Path, limits: Limits) -> None:
+    """A copy appears whole, by a rename, so any number of processes may do this at once."""
+    note, origin = copy.parent / ORIGIN, os.fsencode(repository.folder)
+    for _ in range(_ATTEMPTS):
+        fault = _fault(copy, blobs, limits) if os.path.lexists(copy) else None
+        if not fault and copy.is_dir() and note.is_file() and note.read_bytes() == origin:
+            return
+        with TemporaryDirectory(dir=copy.parent, prefix="draft-") as scratch:
+            (draft := Path(scratch, ORIGIN)).write_bytes(origin)
+            os.replace(draft, note)
+            (draft := Path(scratch, "copy")).mkdir()
+            export(repository, blobs, draft)
+            # Either rename fails if another process got there first, which the next round finds.
+            with suppress(OSError):
+                if fault:
+                    # Kept, because it may hold a server's data.
+                    aside = copy.rename(f"{copy}.changed-{os.urandom(4).hex()}")
+                    message = f"the live revision's copy was replaced, because {fault}; the old one is {aside}"
+                    warnings.warn(message, RuntimeWarning, stacklevel=1)
+                draft.rename(copy)
+    raise FerruleError(f"the copy of the live revision in {copy} keeps changing")
+
+
+def _fault(copy: Path, blobs: Mapping[str, Blob], limits: Limits) -> str | None:
+    """How the copy differs from the revision. Data that a server has added is no difference."""
+    try:
+        if copy.is_symlink() or not copy.is_dir():
+            return "it is not a folder"
+        for name, blob in blobs.items():
+            if not _matches(copy / name, blob):
+                return f"{name} was changed"
+        for cache in {(copy / name).parent / "__pycache__" for name in blobs if name.endswith(".py")}:
+            _clear(cache, copy, blobs)
+        used = {copy / name for name in all_code(copy)}
+        for declarations, problems in agents(copy, limits):
+            used |= declaring_files(declarations) | {each.path for each in problems if each.path}
+            slots = declarations.manifest.slots
+            souls = (slots.get("soul"), f"{slots.get('surface_root', 'agent')}/SOUL.md")
+            used.update(declarations.root / soul for soul in souls if soul)
+        # A symlink to a folder is not walked into, yet a module can be imported through it.
+        for folder in {parent for name in blobs for parent in Path(name).parents}:
+            if links := [each for each in (copy / folder).iterdir() if each.is_symlink()]:
+                names = (each.relative_to(copy).as_posix() for each in links)
+                if added := next((name for name in names if name not in blobs), None):
+                    return f"the symlink {added} was added"
+    except OSError as error:
+        return f"it cannot be read ({error.strerror})"
+    for path in filter(os.path.isfile, used):
+        if (name := Path(os.path.relpath(os.path.realpath(path), copy)).as_posix()) not in blobs:
+            return f"{name} was added"
+    return None
+
+
+def _clear(cache: Path, copy: Path, blobs: Mapping[str, Blob]) -> None:
+    """Python would run a cached module in place of the source that was just checked."""
+    if cache.is_dir() and not any(each.relative_to(copy).as_posix() in blobs for each in cache.iterdir()):
+        shutil.rmtree(cache, ignore_errors=True)
+
+
+def _matches(path: Path, blob: Blob) -> bool:
+    digest = hashlib.new("sha1" if len(blob.id) == 40 else "sha256", b"blob %d\0" % blob.size)
+    if blob.is_symlink and path.is_symlink():
+        digest.update(os.fsencode(os.readlink(path)))
+    elif not blob.is_symlink and os.path.realpath(path) == str(path) and path.is_file():
+        with path.open("rb") as file:
+            hashlib.file_digest(file, lambda: digest)
+    else:
+        return False
+    return digest.hexdigest() == blob.id
