@@ -52,6 +52,9 @@ def wire_messages(messages: Iterable[Message]) -> list[Json]:
             images = []
         if calls := message.get("tool_calls"):
             wire.append(_calling(message, calls))
+        elif role == "user" and wire and wire[-1]["role"] == role and isinstance(wire[-1]["content"], str):
+            # After a turn that was stopped. Some chat templates insist that the roles alternate.
+            wire[-1]["content"] += f"\n\n{message['content']}"
         else:
             wire.append({"role": role, "content": message["content"]})
     if images:

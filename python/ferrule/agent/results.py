@@ -78,7 +78,7 @@ def _image(block: dict[str, Any]) -> Image | None:
 
 
 def _repeats(structured: Any, texts: list[str]) -> bool:
-    """Whether the text already says it. SDKs wrap a plain value as `{"result": ...}`, and give a list a block an item."""
+    """Whether the text says it already. SDKs wrap a plain value as `{"result": ...}`, and spread a list over blocks."""
     forms = (
         [structured, *structured.values()] if isinstance(structured, dict) and len(structured) == 1 else [structured]
     )

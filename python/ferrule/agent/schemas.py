@@ -16,9 +16,9 @@ _ONE_SCHEMA = ("items", "additionalProperties", "not", "if", "then", "else", "co
 _SCHEMA_LISTS = (*_UNIONS, "prefixItems")
 _SCHEMA_MAPS = ("properties", "patternProperties", "$defs", "definitions")
 _NOT_AT_THE_ROOT = ("not", "enum", "const")
-_PLAIN_KEYWORDS = frozenset(
-    "type format title description nullable enum default items minItems maxItems properties required minimum maximum "
-    "minLength maxLength pattern anyOf".split()
+_PLAIN_KEYWORDS = (
+    *("type", "format", "title", "description", "nullable", "enum", "default", "anyOf", "properties", "required"),
+    *("items", "minItems", "maxItems", "minimum", "maximum", "minLength", "maxLength", "pattern"),
 )
 _COMMENTARY = frozenset(("$schema", "$id", "$comment", "$defs", "definitions", "examples", "additionalProperties"))
 #: References can multiply each other, so only so many are expanded, and only so deep.

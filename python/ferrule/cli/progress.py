@@ -37,7 +37,7 @@ class RunView:
         for call in message.get("tool_calls", ()) if self._calls else ():
             self.note(one_line(f"→ {call['name']} {json.dumps(call['arguments'], ensure_ascii=False)}"), fg="cyan")
         if message.get("is_error"):
-            self.note(one_line(f"✗ {message['name']}: {message['content']}", lines=4), fg="red")
+            self.note(one_line(f"✗ {message['name']}: {message['content']}", lines=6), fg="red")
         elif message["role"] == "tool" and self._calls:
             self.note(one_line(f"← {message['name']}: {message['content']}"))
 
@@ -60,8 +60,8 @@ class RunView:
             self._line_is_open = not text.endswith("\n")
 
 
-def one_line(text: str, *, lines: int = 1) -> str:
-    """`text` without its line breaks, cut to fill at most so many lines of the terminal."""
-    width = shutil.get_terminal_size().columns * lines - 1
+def one_line(text: str, *, label: str = "", lines: int = 1) -> str:
+    """`label`, then `text` without its line breaks, cut to fill at most so many lines of the terminal."""
+    width = max(shutil.get_terminal_size().columns * lines - len(label) - 1, 20)
     flat = " ".join(text[: width * 8].split())
-    return flat if len(flat) <= width and len(text) <= width * 8 else f"{flat[: width - 1]}…"
+    return label + (flat if len(flat) <= width and len(text) <= width * 8 else f"{flat[: width - 1]}…")
