@@ -10,8 +10,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import ferrule
 import psutil
+
+import ferrule
 import servers
 import timing
 

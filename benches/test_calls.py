@@ -3,8 +3,9 @@
 import asyncio
 from contextlib import AsyncExitStack, ExitStack
 
-import ferrule
 import pytest
+
+import ferrule
 import servers
 from matrix import NON_LATIN, deep_records
 from race import QUOTED_MIB

@@ -10,10 +10,11 @@ from pathlib import Path
 import pytest
 
 import ferrule
+from support import TOOLS
 
 HERE = Path(__file__).parent
 SDK = [sys.executable, HERE / "sdk_server.py"]
-EVERYTHING = HERE / "node_modules/@modelcontextprotocol/server-everything/dist/index.js"
+EVERYTHING = TOOLS / "npm/node_modules/@modelcontextprotocol/server-everything/dist/index.js"
 
 
 @contextmanager

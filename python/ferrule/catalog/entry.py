@@ -12,6 +12,7 @@ from ferrule.catalog.diagnostics import Diagnostic
 from ferrule.catalog.states import FAILURE_CACHED, Finding, State
 from ferrule.declarations import Declarations, ServerSpec
 from ferrule.declarations.names import exposed_names
+from ferrule.definitions import expanded
 from ferrule.errors import DeniedError, EgressError, FerruleError, ProtocolError
 from ferrule.policy.authority import Terms
 from ferrule.policy.events import EventKind
@@ -146,5 +147,7 @@ class Entry:
             if reported.get(name) != difference:
                 self._reporter.report("withheld", self.spec.id, name)
         # A tool that is unchanged stays the same object, and so keeps its approval.
-        kept = {name: tool for name, tool in self.tools.items() if definitions.get(name) == tool.definition}
+        kept = {
+            name: tool for name, tool in self.tools.items() if expanded(definitions.get(name, {})) == tool.definition
+        }
         self.tools = {name: kept.get(name) or McpTool(name, each, server, rule) for name, each in definitions.items()}

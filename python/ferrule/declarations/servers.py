@@ -201,7 +201,7 @@ def _spec(document: Document, place: Place, server_id: str, values: dict[str, An
         id=server_id,
         path=document.path,
         line=document.line(place),
-        lines={key: line for key in values if (line := document.lines.get((*place, key)))},
+        lines={key: document.lines.get((*place, key), 0) for key in values},
         transport=transport,
         capability=values.get("capability", f"mcp.call:{server_id}"),
         parallel=values.get("supports_parallel_tool_calls", True),

@@ -41,7 +41,7 @@ class ServerSpec:
     id: str
     path: Path | None = None
     line: int | None = field(default=None, compare=False)
-    #: The line of each key that the declaration sets.
+    #: The line of each key that the declaration sets; 0 where it comes from a dict.
     lines: Mapping[str, int] = field(default_factory=dict, compare=False, repr=False)
     enabled: bool = True
     transport: Transport = "stdio"

@@ -41,6 +41,10 @@ _VALUE = re.compile(
     rf"""\\?"((?:(?!\$\()[^"\\`])*+)|'([^']*+)|((?:{_SCHEME})?(?:\$\{{[^{{}}]*+\}}|(?!\$\()[^\s"'&;|`])++)"""
 )
 _HEADER = re.compile(r"(--headers?=)?[\w-]++:\s*+")
+#: Credentials that say what they are, and so are found even in an argument with no name.
+_WELL_KNOWN_TOKEN = re.compile(
+    r"(?:gh[pousr]_|github_pat_|glpat-|sk[-_]|xox[a-z]-|AKIA|AIza|hf_|eyJ)(?=.*\d)[\w.-]{16,}"
+)
 _FLAG = re.compile(r"--?(?!no-)[A-Za-z][\w.-]*")
 _SCRIPT_FLAG = re.compile(r"-[a-z]{0,3}c|/c|-command", re.IGNORECASE)
 _CALL = re.compile(r"""\(["']""")
@@ -122,7 +126,8 @@ def _add(value: str) -> None:
 
 def _credential_spans(previous: str, arg: str) -> Iterator[tuple[int, int]]:
     """Where `arg` holds the value of something with a credential's name, in order and without overlap."""
-    if _FLAG.fullmatch(previous) and is_credential_name(previous) and not arg.startswith("--"):
+    named = _FLAG.fullmatch(previous) and is_credential_name(previous) and not arg.startswith("--")
+    if named or _WELL_KNOWN_TOKEN.fullmatch(arg):
         yield 0, len(arg)
         return
     position = 0

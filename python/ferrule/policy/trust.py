@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ferrule.declarations import Declarations, ServerSpec
+from ferrule.definitions import expanded
 from ferrule.errors import UsageError
 from ferrule.policy import trust_store
 from ferrule.policy.authority import Authority
@@ -157,7 +158,7 @@ def _digest(path: Path) -> str:
 def _tool_facts(definitions: Definitions) -> Facts:
     """`_meta` reaches no model, and may differ on every run."""
     texts = {
-        name: json.dumps({key: value for key, value in each.items() if key != "_meta"}, sort_keys=True)
+        name: json.dumps({key: value for key, value in expanded(each).items() if key != "_meta"}, sort_keys=True)
         for name, each in definitions.items()
     }
     return {name: Fact(text, text) for name, text in texts.items()}

@@ -32,12 +32,12 @@ class Link:
         headers = self.transport.headers(method, params, self.version if self.modern else None)
         return Template(method, params, self.meta, headers=headers, timeout=timeout, in_turn=in_turn)
 
-    async def request(self, method: str, params: dict[str, Any], timeout: float | None = None) -> dict[str, Any]:
+    async def request(self, method: str, params: dict[str, Any], *, depth: int | None = None) -> dict[str, Any]:
         """One plain exchange on this very connection. Raises the core's Failure."""
         attempt = 0
         while True:
             try:
-                return (await self.connection.request(self.template(method, params), None, timeout)).value()
+                return (await self.connection.request(self.template(method, params))).value(depth)
             except Failure as failure:
                 if not await self.transport.recover(self.connection, failure, attempt):
                     raise

@@ -11,6 +11,8 @@ from ferrule.protocol.failures import quoted
 
 #: Pages that add nothing new. A server that keeps sending them would never finish.
 _MOST_IDLE_PAGES = 100
+#: A result, its list and each tool in it. Converting the schemas below took half the time of connecting.
+LISTING_DEPTH = 3
 
 
 async def read_pages(
@@ -41,7 +43,7 @@ async def read_pages(
 
 @dataclass(slots=True)
 class ToolList:
-    """A server's tools by its own names, as it defined them."""
+    """A server's tools by its own names, as it defined them. Read one through `expanded`."""
 
     definitions: dict[str, dict[str, Any]] = field(default_factory=dict)
     #: Why each unusable definition was left out.
@@ -54,7 +56,7 @@ class ToolList:
             name = definition.get("name") if isinstance(definition, dict) else None
             if not name or not isinstance(name, str):
                 tools.rejected[f"#{place}"] = "it has no name"
-            elif not isinstance(definition.get("inputSchema") or {}, dict):
+            elif (schema := definition.get("inputSchema")) and not (type(schema) is bytes and schema[:1] == b"{"):
                 tools.rejected[quoted(name)] = "its inputSchema is not a JSON object"
             else:
                 tools.definitions[name] = definition

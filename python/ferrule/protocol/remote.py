@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Any
+from urllib.parse import urlsplit
 
 from ferrule._core import Connection, Failure
 from ferrule.declarations import ServerSpec
+from ferrule.definitions import expanded
 from ferrule.errors import ConnectError
 from ferrule.policy.egress import guard
 from ferrule.policy.launch import Launch
 from ferrule.policy.options import HostOptions
 from ferrule.protocol.failures import quoted
 from ferrule.protocol.listing import ToolList
+from ferrule.protocol.oauth import Authoriser
 from ferrule.protocol.param_headers import param_headers
 from ferrule.protocol.transport import Headers, Transport
 
@@ -20,22 +23,18 @@ _NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri
 _MOST_CHALLENGES = 3
 
 
-class Authoriser(Protocol):
-    async def header(self) -> str | None: ...
-    async def challenged(self, status: int, www_authenticate: str, rejected_header: str | None, /) -> str: ...
-
-
 class HttpTransport(Transport):
-    def __init__(self, spec: ServerSpec, launch: Launch, options: HostOptions, auth: Authoriser | None) -> None:
+    def __init__(self, spec: ServerSpec, launch: Launch, options: HostOptions) -> None:
         super().__init__(spec, launch, options)
         self.probes = spec.transport != "sse"
-        self._auth = auth
+        has_credentials = "authorization" in map(str.lower, launch.headers) or "@" in urlsplit(launch.url or "").netloc
+        self.auth = None if has_credentials else Authoriser(spec, launch, options)
         self._param_headers: dict[str, Headers] = {}
 
     async def open(self) -> Connection:
         assert self.launch.url is not None
         headers = dict(self.launch.headers)
-        if self._auth and (authorization := await self._auth.header()):
+        if self.auth and (authorization := await self.auth.header()):
             headers["Authorization"] = authorization
         sse, depth = self.spec.transport == "sse", self.options.limits.max_json_depth
         try:
@@ -57,7 +56,7 @@ class HttpTransport(Transport):
         found = {}
         for name, definition in list(tools.definitions.items()) if modern else ():
             try:
-                found[name] = param_headers(definition.get("inputSchema") or {})
+                found[name] = param_headers(expanded(definition).get("inputSchema") or {})
             except ValueError as error:
                 del tools.definitions[name]
                 tools.rejected[quoted(name)] = quoted(error)
@@ -65,10 +64,10 @@ class HttpTransport(Transport):
 
     async def recover(self, connection: Connection, failure: Failure, attempt: int) -> bool:
         kind, details = failure.args
-        if self._auth is None or kind != "http" or attempt >= _MOST_CHALLENGES:
+        if self.auth is None or kind != "http" or attempt >= _MOST_CHALLENGES:
             return False
         status, challenge = details["status"], details["challenge"]
         if status != 401 and not (status == 403 and "insufficient_scope" in challenge):
             return False
-        connection.authorize(await self._auth.challenged(status, challenge, details["authorization"]))
+        connection.authorize(await self.auth.challenged(challenge, details["authorization"], attempt))
         return True

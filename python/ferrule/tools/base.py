@@ -22,9 +22,12 @@ class Tool(ABC):
 
     kind: ClassVar[Literal["mcp", "python", "wasm", "subagent"]]
     name: str
-    #: In MCP's shape: `description`, `inputSchema` and, if it has them, `outputSchema` and `annotations`.
-    definition: dict[str, Any]
     rule: Rule
+
+    @property
+    @abstractmethod
+    def definition(self) -> dict[str, Any]:
+        """In MCP's shape: `description`, `inputSchema` and, if it has them, `outputSchema` and `annotations`."""
 
     @property
     def server(self) -> str | None:

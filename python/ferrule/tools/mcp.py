@@ -7,6 +7,7 @@ from typing import Any
 
 from ferrule import background
 from ferrule._core import Failure, Reply, Template
+from ferrule.definitions import expanded
 from ferrule.errors import UnknownToolError, UsageError
 from ferrule.policy.authority import Rule
 from ferrule.protocol.exchange import Exchange
@@ -18,17 +19,21 @@ from ferrule.tools.base import Arguments, ProgressSink, Tool
 
 
 class McpTool(Tool):
-    __slots__ = ("_prepared", "definition", "host", "name", "rule")
+    __slots__ = ("_listed", "_prepared", "host", "name", "rule")
 
     kind = "mcp"
 
     def __init__(self, name: str, definition: dict[str, Any], host: Server, rule: Rule) -> None:
         self.name = name
-        #: As the server listed it, under its own name.
-        self.definition = definition
+        self._listed = definition
         self.host = host
         self.rule = rule
         self._prepared: tuple[Link, Template] | None = None
+
+    @property
+    def definition(self) -> dict[str, Any]:
+        """As the server listed it, under its own name."""
+        return expanded(self._listed)
 
     @property
     def server(self) -> str:
@@ -40,10 +45,10 @@ class McpTool(Tool):
 
     def on(self, twin: Server) -> McpTool:
         """The same tool on a twin of its server."""
-        return McpTool(self.name, self.definition, twin, self.rule)
+        return McpTool(self.name, self._listed, twin, self.rule)
 
     def template(self, link: Link) -> Template:
-        spec, params = self.host.spec, {"name": self.definition["name"]}
+        spec, params = self.host.spec, {"name": self._listed["name"]}
         return link.template("tools/call", params, timeout=spec.timeout_seconds, in_turn=not spec.parallel)
 
     async def _invoke(self, arguments: Arguments, timeout: float | None, progress: ProgressSink | None) -> ToolResult:
@@ -54,7 +59,7 @@ class McpTool(Tool):
             try:
                 reply = await prepared[0].connection.request(prepared[1], arguments, timeout, progress)
                 if reply.complete:
-                    return ToolResult(reply, self.definition)
+                    return ToolResult(reply, self._listed)
                 first = prepared[0], reply
             except Failure as failure:
                 first = prepared[0], failure.with_traceback(None)
@@ -70,7 +75,7 @@ class McpTool(Tool):
             try:
                 reply = prepared[0].connection.request_blocking(prepared[1], arguments, timeout)
                 if reply.complete:
-                    return ToolResult(reply, self.definition)
+                    return ToolResult(reply, self._listed)
                 first = prepared[0], reply
             except Failure as failure:
                 first = prepared[0], failure.with_traceback(None)
@@ -92,7 +97,7 @@ class McpTool(Tool):
         first: tuple[Link, Reply | Failure] | None,
         start: float,
     ) -> ToolResult:
-        params = {"name": self.definition["name"]}
+        params = {"name": self._listed["name"]}
         exchange = Exchange(self.host, "tools/call", params, arguments, timeout, progress, self._check_unchanged)
         try:
             return ToolResult(await exchange.run(first, monotonic() - start), self.definition)
@@ -104,8 +109,8 @@ class McpTool(Tool):
 
     def _check_unchanged(self) -> None:
         """A restarted server may offer something else under this name, which the gate has not seen."""
-        offered = self.host.tools.definitions.get(self.definition["name"])
-        if offered != self.definition and unannotated(offered) != unannotated(self.definition):
+        offered = self.host.tools.definitions.get(self._listed["name"])
+        if offered is not self._listed and unannotated(expanded(offered or {})) != unannotated(self.definition):
             raise UnknownToolError(
                 f"the server has changed or dropped {self.name}; it was not sent", server=self.server
             )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ferrule import background
@@ -60,11 +60,12 @@ class Registry:
             return tool
         raise self._explain_missing(name) or UnknownToolError(unknown_tool(name, by_name))
 
-    async def permit(self, name: str, arguments: Arguments = _NO_ARGUMENTS) -> Tool:
-        """Pass the gate for one call, asking if need be."""
+    async def permit(self, name: str, arguments: Arguments = _NO_ARGUMENTS, *, purpose: str = "") -> Tool:
+        """Pass the gate for one call, asking if need be. `purpose` tells the approver if the answer covers more."""
         while True:
             contents, tool = self._contents, self.find(name)
-            lasting = await self.gate.permit_call(name, tool.server, tool.rule, arguments, contents.approved)
+            rule = replace(tool.rule, note=f"{purpose} {tool.rule.note}".strip()) if purpose else tool.rule
+            lasting = await self.gate.permit_call(name, tool.server, rule, arguments, contents.approved)
             # If the tools changed while the approver was thinking, the answer may be about something else.
             if self._contents is not contents:
                 if self._contents.by_name.get(name) is not tool:

@@ -2,7 +2,7 @@
 
 use std::collections::TryReserveError;
 
-use jiter::{JsonWriter, PythonParse, StringCacheMode};
+use jiter::{Jiter, JiterError, JsonWriter, Peek, PythonParse, StringCacheMode};
 use pyo3::exceptions::{PyMemoryError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyMapping, PyString, PyTuple};
@@ -22,6 +22,47 @@ pub fn loads<'py>(py: Python<'py>, json: &[u8]) -> PyResult<Bound<'py, PyAny>> {
     let parser = PythonParse { allow_inf_nan: true, cache_mode: StringCacheMode::All, ..PythonParse::default() };
     let parsed = parser.python_parse(py, json).or_else(|_| parser.python_parse(py, &ferrule_core::rpc::repair(json)));
     parsed.map_err(|error| jiter::map_json_error(json, &error))
+}
+
+/// Converts valid JSON down to `depth` levels. Objects and arrays below that stay as `bytes`.
+pub fn outline<'py>(py: Python<'py>, json: &[u8], depth: usize) -> PyResult<Bound<'py, PyAny>> {
+    outline_next(py, &mut Jiter::new(json).with_allow_inf_nan(), depth)
+}
+
+fn outline_next<'py>(py: Python<'py>, jiter: &mut Jiter, depth: usize) -> PyResult<Bound<'py, PyAny>> {
+    let invalid = |error: JiterError| PyValueError::new_err(error.to_string());
+    let peek = jiter.peek().map_err(invalid)?;
+    match (peek, depth) {
+        (Peek::Object, 1..) => {
+            let object = PyDict::new(py);
+            let mut next = jiter.known_object().map_err(invalid)?;
+            while let Some(key) = next {
+                object.set_item(jiter::cached_py_string(py, key), outline_next(py, jiter, depth - 1)?)?;
+                next = jiter.next_key().map_err(invalid)?;
+            }
+            Ok(object.into_any())
+        }
+        (Peek::Array, 1..) => {
+            let array = PyList::empty(py);
+            let mut next = jiter.known_array().map_err(invalid)?;
+            while next.is_some() {
+                array.append(outline_next(py, jiter, depth - 1)?)?;
+                next = jiter.array_step().map_err(invalid)?;
+            }
+            Ok(array.into_any())
+        }
+        (Peek::String, _) => Ok(PyString::new(py, jiter.known_str().map_err(invalid)?).into_any()),
+        _ => {
+            let start = jiter.current_index();
+            jiter.known_skip(peek).map_err(invalid)?;
+            let json = jiter.slice_to_current(start);
+            if matches!(peek, Peek::Object | Peek::Array) {
+                Ok(PyBytes::new(py, json).into_any())
+            } else {
+                loads(py, json)
+            }
+        }
+    }
 }
 
 pub fn to_vec(value: &Bound<'_, PyAny>) -> PyResult<Vec<u8>> {

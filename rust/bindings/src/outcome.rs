@@ -5,7 +5,7 @@ use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
 
-use crate::json::loads;
+use crate::json::{loads, outline};
 
 pyo3::create_exception!(ferrule._core, Failure, PyException);
 
@@ -28,8 +28,9 @@ impl PyReply {
         self.0.with_lone_text(|text| PyString::new(py, text))
     }
 
-    fn value<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        loads(py, &self.0.json)
+    #[pyo3(signature = (depth=None))]
+    fn value<'py>(&self, py: Python<'py>, depth: Option<usize>) -> PyResult<Bound<'py, PyAny>> {
+        depth.map_or_else(|| loads(py, &self.0.json), |depth| outline(py, &self.0.json, depth))
     }
 }
 
