@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ferrule.catalog.consent import Consent
-from ferrule.declarations import Declarations
-from ferrule.policy.authority import Authority
+from ferrule.declarations import Declarations, Source
+from ferrule.declarations.names import safe_name
+from ferrule.errors import DeclarationError, Problem
+from ferrule.policy.authority import Authority, Rule
 from ferrule.policy.options import HostOptions
+from ferrule.policy.variables import references
 from ferrule.tools.base import Tool
+from ferrule.tools.subagent import RunChild, SubagentTool
 
-#: Opens the agent in a folder, gives it a prompt, closes it, and returns its answer.
-RunChild = Callable[[Path, str], Awaitable[str]]
+if TYPE_CHECKING:
+    from ferrule.declarations.wasm import WasmSpec
+    from ferrule.tools.wasm.pool import Pool
+
+_UNSEEN = "added or changed since the session opened"
 
 
 class LocalTools:
@@ -21,10 +29,76 @@ class LocalTools:
         self, functions: Sequence[Callable[..., Any]], options: HostOptions, run_child: RunChild | None
     ) -> None:
         """`run_child` is None at the depth limit."""
+        self._options = options
+        self._run_child = run_child
+        self._functions: list[Tool] = []
+        if functions:
+            from ferrule.tools.python import PythonTool
+
+            self._functions = [PythonTool(function) for function in functions]
+        self._pool: Pool | None = None
+        self._closed = False
         self.tools: list[Tool] = []
 
     async def update(self, declarations: Declarations, authority: Authority, consent: Consent) -> None:
         """Runs on the background loop after each load. Raises DeclarationError."""
+        tools = [*self._functions, *(self._subagent(each, authority, consent) for each in declarations.subagents)]
+        problems: list[Problem] = []
+        for path in declarations.wasm:
+            try:
+                tools += await self._component(path, authority, consent)
+            except DeclarationError as error:
+                problems += error.problems
+        # An approval lasts as long as its tool is the same object.
+        unchanged = {tool: tool for tool in self.tools}
+        self.tools = [] if self._closed else [unchanged.get(tool, tool) for tool in tools]
+        if problems:
+            raise DeclarationError(problems)
 
     def close(self) -> None:
+        self._closed = True
         self.tools = []
+        if self._pool:
+            self._pool.close()
+
+    def _subagent(self, folder: Path, authority: Authority, consent: Consent) -> Tool:
+        # Its problems are reported when it is run.
+        manifest = Source(folder, max_bytes=self._options.limits.max_declaration_bytes).survey()[0].manifest
+        rule = _rule(f"agents.spawn:{folder.name}", authority, consent.covers_path(folder))
+        return SubagentTool(safe_name(folder.name), rule, folder, manifest.summary, self._run_child)
+
+    async def _component(self, path: Path, authority: Authority, consent: Consent) -> list[Tool]:
+        from ferrule.declarations.wasm import read_wasm
+        from ferrule.tools.wasm.pool import Pool
+        from ferrule.tools.wasm.tool import WasmTool
+
+        spec = read_wasm(path, self._options.limits.max_declaration_bytes)
+        pool = self._pool = self._pool or Pool(self._options)
+        digest, schemas = await pool.describe(path)
+        if strays := spec.descriptions.keys() - schemas.keys():
+            message = f"descriptions: there is no function {min(strays)}; {path.name} has {', '.join(schemas)}"
+            raise DeclarationError([Problem(message, path.with_suffix(".yaml"))])
+        # Asked after the files are read, so that an edit in between cannot pass for the original.
+        consented = consent.covers_path(path)
+        tools: list[Tool] = []
+        for function, schema in schemas.items():
+            name = safe_name(function)
+            rule = _with_access(_rule(f"tool.call:{name}", authority, consented), name, spec, authority)
+            tools.append(WasmTool(name, rule, function, schema, spec, digest, pool))
+        return tools
+
+
+def _rule(capability: str, authority: Authority, consented: bool) -> Rule:
+    rule = Rule(capability, needs_grant=authority.governed)
+    return rule if consented else replace(rule, policy="prompt", note=_UNSEEN)
+
+
+def _with_access(rule: Rule, name: str, spec: WasmSpec, authority: Authority) -> Rule:
+    """A call also needs a grant for each kind of access, and is under any approval block that names one."""
+    for capability in spec.capabilities:
+        access = replace(rule, capability=capability, needs_grant=True)
+        if not authority.allows(access):
+            return access
+        rule = replace(rule, policy=authority.policy(name, access))
+    variables = ", ".join({found["input"] or found["name"]: None for found in references(spec.env.values())})
+    return replace(rule, note="; ".join(filter(None, (rule.note, spec.access, variables and f"reads {variables}"))))

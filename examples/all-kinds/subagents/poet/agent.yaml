@@ -1,0 +1,6 @@
+agent:
+  id: poet
+  summary: Writes one line of verse on any subject.
+
+model:
+  fake_script: fake-script.json

@@ -1,0 +1,5 @@
+# The component's source is ../../wasm/text.wat.
+descriptions:
+  count-words: Count the words in a text.
+  reading-minutes: How many minutes it takes to read so many words.
+timeout_seconds: 5

@@ -1,0 +1,60 @@
+"""Another agent as a tool: it gets a prompt, works under its own authority, and gives its answer."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ferrule.errors import DeniedError, FerruleError
+from ferrule.policy.authority import Rule
+from ferrule.protocol.results import ToolResult
+from ferrule.tools.base import Arguments, ProgressSink, Tool
+from ferrule.tools.deadline import within
+
+#: Opens the agent in a folder, gives it a prompt, closes it, and returns its answer.
+RunChild = Callable[[Path, str], Awaitable[str]]
+
+_SCHEMA = {
+    "type": "object",
+    "properties": {"prompt": {"type": "string", "description": "The whole task: it sees nothing else."}},
+    "required": ["prompt"],
+    "additionalProperties": False,
+}
+
+
+@dataclass(repr=False, unsafe_hash=True)
+class SubagentTool(Tool):
+    kind = "subagent"
+
+    name: str
+    rule: Rule
+    _folder: Path
+    _summary: str
+    #: None at the depth limit.
+    _run_child: RunChild | None
+
+    @cached_property
+    def definition(self) -> dict[str, Any]:
+        description = self._summary or f"Give a task to the {self.name} agent, and get its answer."
+        return {"name": self.name, "description": description, "inputSchema": _SCHEMA}
+
+    @property
+    def origin(self) -> str:
+        return str(self._folder)
+
+    async def _invoke(self, arguments: Arguments, timeout: float | None, progress: ProgressSink | None) -> ToolResult:
+        if self._run_child is None:
+            raise DeniedError(f"{self.name} is nested too deeply to be run (limits.max_subagent_depth)")
+        prompt = arguments.get("prompt")
+        if len(arguments) != 1 or not isinstance(prompt, str) or not prompt.strip():
+            return ToolResult.of("invalid arguments: give `prompt`, as text, and nothing else", is_error=True)
+        return await within(timeout, self.name, self._answer(self._run_child(self._folder, prompt)))
+
+    async def _answer(self, run: Awaitable[str]) -> ToolResult:
+        try:
+            return ToolResult.of(await run)
+        except FerruleError as error:
+            return ToolResult.of(f"the subagent {self.name} failed: {error}", is_error=True)

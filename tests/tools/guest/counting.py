@@ -1,0 +1,2 @@
+class Counter:
+    """A resource, whose constructor cannot be a tool."""
