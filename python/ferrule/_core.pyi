@@ -35,8 +35,8 @@ class Reply:
         """False when `resultType` is anything but `complete`."""
     def lone_text(self) -> str | None:
         """The text of a result whose content is one block of text, not empty."""
-    def value(self) -> dict[str, Any]:
-        """Convert it, afresh each time."""
+    def value(self, depth: int | None = None) -> dict[str, Any]:
+        """Convert it, afresh each time. Objects and arrays below `depth` levels stay as JSON, in `bytes`."""
 
 @final
 class Template:

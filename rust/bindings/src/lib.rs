@@ -5,6 +5,7 @@ mod connection;
 mod http;
 mod inbox;
 mod json;
+mod load;
 mod outcome;
 mod pending;
 mod text;
@@ -29,6 +30,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("Failure", py.get_type::<outcome::Failure>())?;
     module.add_class::<connection::PyConnection>()?;
     module.add_class::<connection::PyTemplate>()?;
+    module.add_class::<load::PyLoad>()?;
     module.add_class::<outcome::PyReply>()?;
     module.add_class::<pending::Pending>()?;
     module.add_function(wrap_pyfunction!(start_runtime, module)?)?;

@@ -1,0 +1,103 @@
+import json
+import signal
+import subprocess
+import sys
+from html.parser import HTMLParser
+
+import pytest
+
+from support import TOOLS, alive, cli, config, wait_until, write
+
+BRIEF = "--duration", 0.1, "--warmup", 0
+unix_only = pytest.mark.skipif(sys.platform == "win32", reason="for another OS")
+
+
+class Tags(HTMLParser):
+    def __init__(self, page):
+        super().__init__()
+        self.found, self.text = [], ""
+        self.feed(page)
+
+    def handle_starttag(self, tag, attributes):
+        self.found.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text += "" if self.lasttag == "script" else data
+
+
+def test_a_real_server_as_json_and_then_as_a_baseline(tmp_path):
+    source = write(tmp_path / "mcp.json", config(time={"command": str(TOOLS / "servers/bin/mcp-server-time")}))
+    call = "--tool", "time__get_current_time", "--args", '{"timezone": "UTC"}'
+    done = cli("bench", source, *call, *BRIEF, "--json", "--threshold", "errors<1")
+    assert done.returncode == 0, done.stderr
+    report = json.loads(done.stdout)
+    latency = report["latency_ms"]
+    assert report["calls"] > 0 and (report["errors"], report["version"], report["failures"]) == (0, 1, [])
+    assert 0 < latency["p50"] <= latency["p90"] <= latency["p99"] <= latency["max"]
+    assert [server["name"] for server in report["servers"]] == ["time"]
+
+    old = write(tmp_path / "old.json", report | {"calls_per_second": 1e9})
+    done = cli("bench", source, *call, *BRIEF, "--baseline", old, "--threshold", "calls<1")
+    assert done.returncode == 1
+    assert "failed: calls_per_second is" in done.stderr and "it must be < 1" in done.stderr
+    assert "Calls/s" in done.stdout
+
+
+def test_server_text_stays_text_in_the_table_and_the_page(ledger, tmp_path):
+    words = "</script><img src=x onerror=alert(1)>[bold]\x1b[2J"
+    scenario = write(tmp_path / "mix.json", {"calls": [{"tool": "*__fail", "args": {"text": words}, "name": words}]})
+    page = tmp_path / "report.html"
+    done = cli("bench", ledger.source(names="ab"), "--scenario", scenario, *BRIEF, "--html", page)
+    assert (done.returncode, "failed: no call succeeded" in done.stderr) == (1, True)
+    assert "[bold]\\x1b[2J" in done.stdout and "\x1b" not in done.stdout
+    tags = Tags(page.read_text("utf-8"))
+    assert words in tags.text
+    assert [tag for tag, _ in tags.found].count("script") == 2
+    assert not [tag for tag, attributes in tags.found if {"src", "href"} & attributes.keys()]
+
+
+@unix_only
+def test_ctrl_c_reports_what_was_measured_and_leaves_no_process(ledger):
+    flags = ["--tool", "s__ok", "--copies", "3", "--duration", "60", "--warmup", "0", "--json"]
+    command = [sys.executable, "-m", "ferrule", "bench", ledger.source(), *flags]
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as process:
+        wait_until(lambda: ledger.count("ok") > 50)
+        process.send_signal(signal.SIGINT)
+        report = json.loads(process.communicate(timeout=30)[0])
+    assert (process.returncode, report["interrupted"]) == (130, True)
+    assert 0 < report["calls"] <= ledger.count("ok") <= report["calls"] + report["unfinished"]
+    assert not any(map(alive, ledger.pids("start")))
+
+
+@unix_only
+def test_it_raises_its_descriptor_limit_or_says_what_to_set(ledger):
+    import resource
+
+    def limited(soft, hard):
+        return lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+
+    refused = cli("bench", ledger.source(), "--copies", 12, preexec_fn=limited(40, 40))
+    assert (refused.returncode, "ulimit -n" in refused.stderr, ledger.count("start")) == (2, True, 1)
+    done = cli("bench", ledger.source(), "--copies", 12, "--json", preexec_fn=limited(40, 200))
+    assert json.loads(done.stdout)["groups"][0]["started"] == 12
+
+
+def test_a_copy_that_does_not_start_fails_the_run_but_does_not_end_it(ledger):
+    done = cli("bench", ledger.source("--once"), "--copies", 2, "--tool", "s__ok", *BRIEF, "--json")
+    report = json.loads(done.stdout)
+    assert (done.returncode, report["failures"]) == (1, ["1 of 2 servers did not start"])
+    assert report["calls"] == report["servers"][0]["calls"] > 0
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--args", "{}"], "--args needs --tool"),
+        (["--rate", "5"], "name a tool"),
+        (["--tool", "s__ok", "--rate", "nan"], "rate must be a number"),
+        (["--html", "missing/report.html"], "cannot write"),
+    ],
+)
+def test_a_mistake_is_refused_before_anything_starts(ledger, flags, message):
+    done = cli("bench", ledger.source(), *flags)
+    assert (done.returncode, message in done.stderr, ledger.count("start")) == (2, True, 0)
