@@ -36,9 +36,10 @@ def tool_definition(tool: Tool, losses: list[str] | None = None) -> Json:
 def wire_messages(messages: Iterable[Message]) -> list[Json]:
     """Results are blocks of one message from the user, and no message may be empty."""
     wire: list[Json] = []
+    ids = _Ids()
     for message in messages:
         role = "assistant" if message["role"] == "assistant" else "user"
-        blocks = [_result(message)] if message["role"] == "tool" else _blocks(message)
+        blocks = [_result(message, ids)] if message["role"] == "tool" else _blocks(message, ids)
         if wire and wire[-1]["role"] == role:
             wire[-1]["content"] += blocks
         elif blocks:
@@ -48,7 +49,10 @@ def wire_messages(messages: Iterable[Message]) -> list[Json]:
 
 class AnthropicProvider(RemoteProvider):
     def __init__(self, endpoint: Endpoint, model: str, settings: Mapping[str, Any], options: HostOptions) -> None:
-        headers = {"anthropic-version": _VERSION} | ({"x-api-key": endpoint.api_key} if endpoint.api_key else {})
+        headers = {"anthropic-version": _VERSION}
+        if endpoint.api_key:
+            # The header that the SDK sent until lately, which some gateways still want.
+            headers["x-api-key"] = endpoint.api_key
         base_url = (endpoint.base_url or "").rstrip("/").removesuffix("/v1")
         super().__init__(replace(endpoint, base_url=base_url), "/v1/messages", headers, options)
         self._fields = {"max_tokens": _MAX_TOKENS, **scrubbed(settings), "model": model}
@@ -64,7 +68,8 @@ class AnthropicProvider(RemoteProvider):
             return dumps(fields)
         return b"".join((dumps(fields)[:-1], b',"tools":', request.tools.encoded(tool_definition), b"}"))
 
-    def parse(self, reply: Json) -> Completion:
+    @staticmethod
+    def parse(reply: Json) -> Completion:
         if not isinstance(reply.get("content"), list):
             raise ProtocolError("it is not a message; check the provider and the base URL")
         blocks = list(map(as_dict, reply["content"]))
@@ -105,24 +110,43 @@ class AnthropicProvider(RemoteProvider):
         return {"content": list(blocks.values()), "stop_reason": stop_reason, "usage": usage} if stop_reason else None
 
 
-def _blocks(message: Message) -> list[Json]:
+class _Ids:
+    """A conversation may have begun with another provider, whose ids are freer and can repeat from step to step."""
+
+    def __init__(self) -> None:
+        self._used: set[str] = set()
+        self._latest: dict[str, str] = {}
+
+    def for_call(self, call_id: str) -> str:
+        safe = _NOT_IN_AN_ID.sub("_", call_id)
+        while safe in self._used:
+            safe += f"_{len(self._used)}"
+        self._used.add(safe)
+        self._latest[call_id] = safe
+        return safe
+
+    def for_result(self, call_id: str) -> str:
+        return self._latest.get(call_id, call_id)
+
+
+def _blocks(message: Message, ids: _Ids) -> list[Json]:
     blocks: list[Json] = [{"type": "text", "text": message["content"]}] if message["content"].strip() else []
     for call in message.get("tool_calls", ()):
         blocks.append(
-            {"type": "tool_use", "id": _id(call["id"]), "name": call["name"], "input": as_dict(call["arguments"])}
+            {
+                "type": "tool_use",
+                "id": ids.for_call(call["id"]),
+                "name": call["name"],
+                "input": as_dict(call["arguments"]),
+            }
         )
     return as_list(message.get("native", {}).get("anthropic")) + blocks if blocks else []
 
 
-def _result(message: Message) -> Json:
+def _result(message: Message, ids: _Ids) -> Json:
     content: list[Json] = [{"type": "text", "text": message["content"] if message["content"].strip() else "{}"}]
-    block = {"type": "tool_result", "tool_use_id": _id(message["tool_call_id"]), "content": content}
+    block = {"type": "tool_result", "tool_use_id": ids.for_result(message["tool_call_id"]), "content": content}
     if message.get("is_error"):  # an error may hold only text
         return block | {"is_error": True}
     content += ({"type": "image", "source": {"type": "base64", **image}} for image in message.get("images", ()))
     return block
-
-
-def _id(call_id: str) -> str:
-    """A conversation may have begun with another provider, whose ids are freer."""
-    return _NOT_IN_AN_ID.sub("_", call_id)

@@ -64,8 +64,7 @@ def wire_messages(messages: Iterable[Message]) -> list[Json]:
 
 class OpenAIProvider(RemoteProvider):
     def __init__(self, endpoint: Endpoint, model: str, settings: Mapping[str, Any], options: HostOptions) -> None:
-        headers = {"authorization": f"Bearer {endpoint.api_key}"} if endpoint.api_key else {}
-        super().__init__(endpoint, "/chat/completions", headers, options)
+        super().__init__(endpoint, "/chat/completions", {}, options)
         self._is_limited = (urlsplit(self._origin).hostname or "").endswith(_HOSTS_WITH_LIMIT)
         self._define = partial(tool_definition, plain="gemini" in model.lower())
         fields = {**scrubbed(settings), "model": model}
@@ -83,7 +82,8 @@ class OpenAIProvider(RemoteProvider):
             raise UsageError(f"this agent has {offered} tools and OpenAI takes {_MAX_TOOLS}: {FEWER_TOOLS}")
         return b"".join((self._head, b',"tools":', request.tools.encoded(self._define), *rest))
 
-    def parse(self, reply: Json) -> Completion:
+    @staticmethod
+    def parse(reply: Json) -> Completion:
         choice = _choice(reply)
         said = choice.get("message")
         if not isinstance(said, dict):

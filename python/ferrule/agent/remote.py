@@ -45,13 +45,16 @@ class RemoteProvider(ABC):
         self._origin = shown_url(self._url)
         self._key_source = endpoint.api_key_env or "api_key"
         self._headers = {"content-type": "application/json", **headers}
+        if endpoint.api_key:
+            self._headers["authorization"] = f"Bearer {endpoint.api_key}"
         self._http = HttpClient.trusted(options)
 
     @abstractmethod
     def body(self, request: Request) -> bytes: ...
 
+    @staticmethod
     @abstractmethod
-    def parse(self, reply: Json) -> Completion: ...
+    def parse(reply: Json) -> Completion: ...
 
     @abstractmethod
     async def assemble(self, events: AsyncIterator[Json], on_text: Callable[[str], object]) -> Json | None:

@@ -51,7 +51,8 @@ def model_view(result: ToolResult) -> tuple[str, list[Image]]:
             parts.append(describe(block))
     if (structured := result.structured) is not None and not _repeats(structured, parts):
         parts.append(_json(structured))
-    return scrub("\n".join(filter(None, parts))) or "{}", images
+    text = "\n".join(filter(None, parts)) or "{}"
+    return scrub(f"{text}\n[warning: {flaw}]" if (flaw := result.schema_error) else text), images
 
 
 def cut(text: str, max_chars: int) -> str:
@@ -79,13 +80,14 @@ def _image(block: dict[str, Any]) -> Image | None:
 
 def _repeats(structured: Any, texts: list[str]) -> bool:
     """Whether the text says it already. SDKs wrap a plain value as `{"result": ...}`, and spread a list over blocks."""
-    forms = (
-        [structured, *structured.values()] if isinstance(structured, dict) and len(structured) == 1 else [structured]
-    )
-    if forms[-1] == texts or (len(texts) == 1 and texts[0] in forms):
-        return bool(texts)
+    if not any(texts):
+        return False
+    is_wrapped = isinstance(structured, dict) and structured.keys() in ({"result"}, {"content"})
+    value = structured[next(iter(structured))] if is_wrapped else structured
+    if value == texts or value in texts:
+        return True
     values = list(map(_parsed, texts))
-    return bool(texts) and any(form == values or form in values for form in forms)
+    return value == values or value in values or structured in values
 
 
 def _parsed(text: str) -> Any:

@@ -68,8 +68,7 @@ class _Adapter:
         if reference is not None and (self._plain or self._target(reference) is None):
             schema, within = self._expanded(schema, within)
         node = {key: value for key, value in schema.items() if _is_usable(key, value)}
-        if isinstance(node.get("items"), list):  # an older draft's tuple
-            node["prefixItems"] = node.pop("items")
+        _modernise(node)
         if self._plain:
             node = self._plainer(node)
         _map_children(node, lambda child: self.node(child, within, depth + 1))
@@ -126,6 +125,15 @@ class _Adapter:
         return {key: value for key, value in node.items() if key in _PLAIN_KEYWORDS}
 
 
+def _modernise(node: Schema) -> None:
+    """Older drafts' tuples and exclusive bounds, which APIs that check a schema refuse."""
+    if isinstance(node.get("items"), list):
+        node["prefixItems"] = node.pop("items")
+    for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
+        if isinstance(node.get(flag), bool) and node.pop(flag) and bound in node:
+            node[flag] = node.pop(bound)
+
+
 def _map_children(node: Schema, convert: Callable[[Any], Schema]) -> None:
     for key, value in node.items():
         if key in _SCHEMA_MAPS:
@@ -158,7 +166,7 @@ def _is_usable(key: str, value: object) -> bool:
 def _is_finite(value: object, key: str = "") -> bool:
     """Python servers send Infinity for a bound or a default, and JSON has no such number."""
     if key in _SCHEMA_MAPS or key in _SCHEMA_LISTS or key in _ONE_SCHEMA:
-        return True
+        return True  # these are looked at in their turn
     if isinstance(value, dict | list):
         return all(map(_is_finite, value.values() if isinstance(value, dict) else value))
     return not isinstance(value, float) or math.isfinite(value)

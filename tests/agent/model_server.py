@@ -1,0 +1,279 @@
+"""A model endpoint for both APIs that replays a script, and refuses what the real ones refuse.
+
+Shapes are checked against the official SDKs' own request types. The rules that types cannot say are written out.
+"""
+
+import base64
+import functools
+import json
+import re
+import threading
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import jsonschema
+from pydantic import ConfigDict, TypeAdapter
+from pydantic.json_schema import GenerateJsonSchema
+
+KEY = "sk-test-0123456789"
+PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
+MAGIC = {"image/png": b"\x89PNG", "image/jpeg": b"\xff\xd8\xff", "image/gif": b"GIF8", "image/webp": b"RIFF"}
+
+
+@dataclass
+class Say:
+    """A reply. `calls` are names with arguments. A stream stops after its text until `hold` is set."""
+
+    text: str = ""
+    calls: list = field(default_factory=list)
+    thinking: str = ""
+    cut: bool = False
+    hold: threading.Event | None = None
+
+
+@dataclass
+class Raw:
+    status: int
+    body: object
+    headers: dict = field(default_factory=dict)
+
+
+def sse(*events):
+    frames = (
+        (f"event: {each['type']}\n" if "type" in each else "") + f"data: {json.dumps(each)}\n\n" for each in events
+    )
+    return Raw(200, "".join(frames), {"content-type": "text/event-stream"})
+
+
+def error(status, message, headers=None, **more):
+    return Raw(status, {"type": "error", "error": {"message": message, **more}}, headers or {})
+
+
+class Refused(Exception):
+    pass
+
+
+def need(condition, message):
+    if not condition:
+        raise Refused(message)
+
+
+@functools.cache
+def sdk_validator(api, stream):
+    if api == "openai":
+        from openai.types.chat import completion_create_params as module
+
+        name = "CompletionCreateParams"
+    else:
+        from anthropic.types import message_create_params as module
+
+        name = "MessageCreateParams"
+    params = getattr(module, name + ("Streaming" if stream else "NonStreaming"))
+    adapter = TypeAdapter(list[params], config=ConfigDict(extra="forbid", arbitrary_types_allowed=True))
+
+    class Generator(GenerateJsonSchema):
+        def handle_invalid_for_json_schema(self, *_):
+            return {"not": {}}  # files and paths, which the SDK turns into strings
+
+    return jsonschema.Draft202012Validator(adapter.json_schema(schema_generator=Generator))
+
+
+def check_tool(name, schema):
+    need(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name), "invalid tool name")
+    need(schema.get("type") == "object", "schema must be of type object")
+    need(not schema.keys() & {"oneOf", "anyOf", "allOf", "enum", "not"}, "no union at the top level")
+    need(is_schema(json.dumps(schema)), "JSON schema is invalid. It must match JSON Schema draft 2020-12")
+
+
+@functools.cache
+def is_schema(text):
+    return jsonschema.Draft202012Validator(jsonschema.Draft202012Validator.META_SCHEMA).is_valid(json.loads(text))
+
+
+def check_complete(node):
+    if isinstance(node, dict):
+        need(node.get("type") != "array" or "items" in node, "array schema missing items")
+        need(node.get("type") != "object" or "properties" in node, "object schema missing properties")
+    for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
+        check_complete(child)
+
+
+def check_image(media_type, data):
+    need(base64.b64decode(data, validate=True).startswith(MAGIC[media_type]), "data does not match its media type")
+
+
+def check_openai(body):
+    need("tools" not in body or body["tools"], "Invalid 'tools': empty array")
+    need(len(body.get("tools", ())) <= 128, "Invalid 'tools': array too long. Expected maximum length 128")
+    need("tools" in body or not body.keys() & {"tool_choice", "parallel_tool_calls"}, "only allowed with tools")
+    need("stream_options" not in body or body.get("stream"), "stream_options needs stream")
+    for tool in body.get("tools", ()):
+        check_tool(tool["function"]["name"], tool["function"]["parameters"])
+        check_complete(tool["function"]["parameters"])
+    waiting = []
+    for message in body["messages"]:
+        if message["role"] == "tool":
+            need(message["tool_call_id"] in waiting, "a tool message must answer a preceding call")
+            waiting.remove(message["tool_call_id"])
+            continue
+        need(not waiting, "tool_calls must be followed by tool messages")
+        waiting = [call["id"] for call in message.get("tool_calls", ())]
+        need(len(set(waiting)) == len(waiting), "duplicate call id")
+        need(waiting or message["content"] is not None, "content: expected a string, got null")
+        for call in message.get("tool_calls", ()):
+            json.loads(call["function"]["arguments"])
+        for part in message["content"] if isinstance(message["content"], list) else ():
+            if part["type"] == "image_url":
+                check_image(*part["image_url"]["url"].removeprefix("data:").split(";base64,"))
+    need(not waiting, "tool_calls must be followed by tool messages")
+
+
+def check_anthropic(body):
+    need("tools" in body or "tool_choice" not in body, "tool_choice may only be specified while providing tools")
+    for tool in body.get("tools", ()):
+        check_tool(tool["name"], tool["input_schema"])
+    need(body["messages"][0]["role"] == body["messages"][-1]["role"] == "user", "must start and end with the user")
+    waiting, seen = [], []
+    for message in body["messages"]:
+        blocks = message["content"]
+        need(blocks, "messages must have non-empty content")
+        blocks = [{"type": "text", "text": blocks}] if isinstance(blocks, str) else blocks
+        results = [block for block in blocks if block["type"] == "tool_result"]
+        need(results == blocks[: len(results)], "tool_result blocks must come first")
+        need(sorted(block["tool_use_id"] for block in results) == sorted(waiting), "each tool_use needs its result")
+        waiting = [block["id"] for block in blocks if block["type"] == "tool_use"]
+        seen += waiting
+        need(len(set(seen)) == len(seen), "tool_use ids must be unique")
+        need(all(re.fullmatch(r"[A-Za-z0-9_-]+", each) for each in waiting), "invalid tool_use id")
+        if waiting and "thinking" in body:
+            need(blocks[0].get("signature") == "signed", "expected a signed thinking block before tool_use")
+        for block in blocks + [inner for result in results for inner in result["content"]]:
+            need(block["type"] != "text" or block["text"].strip(), "text blocks must contain non-whitespace text")
+            if block["type"] == "image":
+                check_image(block["source"]["media_type"], block["source"]["data"])
+
+
+def pieces(text):
+    return [text[start : start + 3] for start in range(0, len(text), 3)]
+
+
+def openai_reply(say, turn):
+    """The whole reply, and the same as events, with None where a stream is held."""
+    calls = [
+        {"id": f"call_{turn}_{n}", "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
+        for n, (name, arguments) in enumerate(say.calls)
+    ]
+    finish = "length" if say.cut else "tool_calls" if calls else "stop"
+    head = {"id": "chatcmpl-1", "created": 1, "model": "m"}
+    usage = {"prompt_tokens": 11, "completion_tokens": 7, "total_tokens": 18}
+    message = {"role": "assistant", "content": say.text or None} | ({"tool_calls": calls} if calls else {})
+    choice = {"index": 0, "message": message, "finish_reason": finish}
+
+    def chunk(delta, finish=None):
+        choices = [{"index": 0, "delta": delta, "finish_reason": finish}]
+        return head | {"object": "chat.completion.chunk", "choices": choices}
+
+    events = [chunk({"role": "assistant"}), *(chunk({"content": piece}) for piece in pieces(say.text)), None]
+    for n, call in enumerate(calls):
+        events.append(chunk({"tool_calls": [call | {"index": n, "function": call["function"] | {"arguments": ""}}]}))
+        for piece in pieces(call["function"]["arguments"]):
+            events.append(chunk({"tool_calls": [{"index": n, "function": {"arguments": piece}}]}))
+    events += [chunk({}, finish), chunk({}) | {"choices": [], "usage": usage}]
+    return head | {"object": "chat.completion", "choices": [choice], "usage": usage}, events
+
+
+def anthropic_reply(say, turn):
+    blocks = [{"type": "thinking", "thinking": say.thinking, "signature": "signed"}] if say.thinking else []
+    blocks += [{"type": "text", "text": say.text}] if say.text else []
+    for n, (name, arguments) in enumerate(say.calls):
+        blocks.append({"type": "tool_use", "id": f"toolu_{turn}_{n}", "name": name, "input": arguments})
+    stop = {"stop_reason": "max_tokens" if say.cut else "tool_use" if say.calls else "end_turn"}
+    usage = {"input_tokens": 5, "cache_read_input_tokens": 6, "output_tokens": 1}
+    head = {"id": "msg_1", "type": "message", "role": "assistant", "model": "m", "content": [], "usage": usage}
+    events = [{"type": "message_start", "message": head}, {"type": "ping"}]
+    for index, block in enumerate(blocks):
+        if block["type"] == "tool_use":
+            text = json.dumps(block["input"]) if block["input"] else ""
+            empty, deltas = {"input": {}}, [{"type": "input_json_delta", "partial_json": each} for each in pieces(text)]
+        else:
+            keys = [key for key in block if key != "type"]
+            empty = dict.fromkeys(keys, "")
+            split = {key: [block[key]] if key == "signature" else pieces(block[key]) for key in keys}
+            deltas = [{"type": f"{key}_delta", key: piece} for key in keys for piece in split[key]]
+        events.append({"type": "content_block_start", "index": index, "content_block": block | empty})
+        events += ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
+        events.append({"type": "content_block_stop", "index": index})
+    events += [None, {"type": "message_delta", "delta": stop, "usage": {"output_tokens": 7}}, {"type": "message_stop"}]
+    return head | stop | {"content": blocks, "usage": usage | {"output_tokens": 7}}, events
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_POST(self):
+        server = self.server
+        body = json.loads(self.rfile.read(int(self.headers["content-length"])).decode())
+        server.requests.append(body)
+        server.heads.append((self.path, {name.lower(): value for name, value in self.headers.items()}))
+        step = self.refusal(body) or server.script.pop(0)
+        if isinstance(step, Raw):
+            return self.send(step)
+        whole, events = (openai_reply if server.api == "openai" else anthropic_reply)(step, len(server.requests))
+        if not body.get("stream"):
+            return self.send(Raw(200, whole))
+        self.send_response(200)
+        self.send_header("content-type", "text/event-stream")
+        self.send_header("connection", "close")
+        self.end_headers()
+        for event in events:
+            if event:
+                self.wfile.write(sse(event).body.encode())
+            elif step.hold:
+                step.hold.wait(60)
+        return self.wfile.write(b"data: [DONE]\n\n" if server.api == "openai" else b"")
+
+    def refusal(self, body):
+        openai = self.server.api == "openai"
+        if self.path.partition("?")[0] != ("/v1/chat/completions" if openai else "/v1/messages"):
+            return error(404, "not found")
+        given = self.headers["authorization"]
+        if self.server.key and given != f"Bearer {self.server.key}":
+            return error(401, f"Incorrect API key provided: {given}")
+        try:
+            need(openai or self.headers["anthropic-version"], "anthropic-version: header is required")
+            json.dumps(body, ensure_ascii=False, allow_nan=False).encode()
+            if self.server.strict:
+                sdk_validator(self.server.api, bool(body.get("stream"))).validate([body])
+                (check_openai if openai else check_anthropic)(body)
+        except (Refused, ValueError, jsonschema.ValidationError) as reason:
+            return error(400, str(reason), type="invalid_request_error")
+        return None
+
+    def send(self, raw):
+        content = (raw.body if isinstance(raw.body, str) else json.dumps(raw.body)).encode()
+        self.send_response(raw.status)
+        for name, value in {"content-type": "application/json", "content-length": len(content), **raw.headers}.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(content)
+
+    def log_message(self, *_):
+        pass
+
+
+class ModelServer(ThreadingHTTPServer):
+    def __init__(self, api, key=KEY):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.api, self.key, self.strict = api, key, True
+        self.script, self.requests, self.heads = [], [], []
+        self.url = f"http://127.0.0.1:{self.server_port}" + ("/v1" if api == "openai" else "")
+        self.options = {"provider": api, "model": "m", "base_url": self.url, "api_key": key}
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
