@@ -1,0 +1,248 @@
+"""One job, from its input to its output."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import AsyncExitStack
+from dataclasses import fields, replace
+from functools import partial
+from typing import Any, Self
+
+from ferrule.batch.approvals import Approvals
+from ferrule.batch.job import Job, agent_digest, digest, model_digest
+from ferrule.batch.output import Output
+from ferrule.batch.records import Record, Summary
+from ferrule.batch.rows import Row
+from ferrule.batch.runner import Needs, Runner
+from ferrule.batch.settings import Settings, check_count
+from ferrule.batch.spool import Input, Spool
+from ferrule.batch.tasks import run_all
+from ferrule.declarations import Source
+from ferrule.errors import FerruleError, UsageError
+from ferrule.extras import require
+from ferrule.host import Host, SourceLike
+
+_log = logging.getLogger("ferrule.batch")
+_SETTINGS = [field.name for field in fields(Settings)]
+#: Errors that come of what one row holds, and so say nothing of the next.
+_ROWS_OWN = frozenset(("BadRow", "ToolError", "RpcError", "UnknownToolError", "StepLimitError", "ContextFullError"))
+#: Rows that wait for nothing must still let a signal or a progress report in.
+_ROWS_A_TURN = 16
+
+
+class BatchStoppedError(FerruleError):
+    """So many rows in a row failed that the rest were not tried."""
+
+
+class Batch:
+    """Enter it with `async with`; then iterate over it for each row's record, or `await batch.run()`.
+
+    `options` are the fields of `Settings`, and `Host`'s keywords.
+    """
+
+    def __init__(
+        self,
+        source: SourceLike,
+        rows: Input,
+        output: str | os.PathLike[str] | None = None,
+        *,
+        template: str | None = None,
+        format: str | None = None,
+        retry_errors: bool = False,
+        allow_changes: bool = False,
+        max_failures: int = 25,
+        ray: str | None = None,
+        workers: int | None = None,
+        notify: Callable[[str], object] = _log.warning,
+        **options: Any,
+    ) -> None:
+        check_count("max_failures", max_failures, 0)
+        if ray is not None:
+            require("ray", "ray")
+        if workers is not None:
+            check_count("workers", workers, 1)
+            if ray is None:
+                raise UsageError("workers are Ray actors; add --ray, or use --concurrency on one machine")
+        self.settings = Settings(**{name: options.pop(name) for name in _SETTINGS if name in options})
+        self.summary = Summary()
+        self._source, self._options, self._notify = source, options, notify
+        self._input, self._output_path = (rows, template, format), output
+        self._retry_errors, self._max_failures = retry_errors, max_failures
+        self._fixed_parts = () if allow_changes else ("agent", "model", "tools")
+        self._ray, self._workers = ray, workers
+        self._stack = AsyncExitStack()
+        self._output: Output | None = None
+        self._work: Callable[[], Awaitable[None]] | None = None
+        self._task: asyncio.Task[None] | None = None
+        self._reader: _Reader | None = None
+        self._stopped: FerruleError | None = None
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self._open()
+        except BaseException:
+            await self._stack.aclose()
+            raise
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        """Rows in flight are given up, and left for the next run."""
+        try:
+            if self._task is not None:
+                self._task.cancel()
+                await asyncio.gather(self._task, return_exceptions=True)
+        finally:
+            await self._stack.aclose()
+
+    async def run(self) -> Summary:
+        """Run every row that is left."""
+        await self._start()
+        return self.summary
+
+    async def __aiter__(self) -> AsyncIterator[Record]:
+        """The rows that are left, as they finish. Each is in the output before it is yielded."""
+        task = self._start()
+        reader = self._reader = _Reader(self.settings.concurrency)
+        task.add_done_callback(lambda _: reader.arrived.set())
+        while reader.records or not task.done():
+            if reader.records:
+                yield reader.take()
+            else:
+                reader.arrived.clear()
+                await reader.arrived.wait()
+        task.result()
+
+    async def _open(self) -> None:
+        approvals = Approvals(self._options.get("approve"))
+        options: dict[str, Any] = self._options | {"approve": approvals, "elicit": None, "login": None}
+        if self._ray is not None:
+            from ferrule.batch.cluster import Cluster
+
+            cluster = Cluster(self._ray, self._workers, self._source, self._options, self._notify)
+            options |= cluster.listeners
+        host = Host(**options)
+        declarations = Source(self._source, max_bytes=host.options.limits.max_declaration_bytes).load()
+        if self._output_path is not None:
+            self._output = Output(self._output_path)
+            self._stack.callback(self._output.close)
+        spool = Spool()
+        self._stack.callback(spool.close)
+        spool.fill(*self._input)
+
+        agent = agent_digest(declarations, host.options)
+        model = model_digest(declarations, host.options) if spool.has_prompts else ""
+        job = Job(spool.digest[:12], agent[:8], model[:6])
+        done = self._resume(job, spool.total)
+        self._work = partial(asyncio.sleep, 0)
+        if self.summary.remaining:
+            settings = replace(self.settings, concurrency=min(self.settings.concurrency, self.summary.remaining))
+            runner, needs = Runner(settings, approvals, self._notify), Needs(spool.has_prompts, spool.tools)
+            self._stack.push_async_callback(runner.close)
+            await runner.open(host.session(self._source), needs)
+            job = job._replace(tools=digest(sorted(runner.offer))[:6])
+            self._check(job, "tools")
+            rows = self._dispatch(spool.rows(skip=done))
+            if self._ray is None:
+                self._work = partial(self._run_here, runner, str(job), rows, settings.concurrency)
+            else:
+                await runner.close()
+                self._stack.push_async_callback(cluster.close)
+                await cluster.open(host.options, settings, needs, agent, runner.offer)
+                self._work = partial(cluster.run, str(job), rows, self._deliver, self._room)
+        if self._output:
+            self._output.mend()
+
+    def _resume(self, job: Job, total: int) -> bytearray:
+        done = bytearray(total + 1)
+        if output := self._output:
+            output.scan(done, retry_errors=self._retry_errors)
+            job.check(output.name, output.jobs, ["input"])
+            self._check(job, "agent", "model")
+            self.summary.resumed_errors = output.errors
+        self.summary.total, self.summary.resumed = total, done.count(1)
+        return done
+
+    def _check(self, job: Job, *parts: str) -> None:
+        """Errors that are about to run again don't count: the change may be their fix."""
+        if self._output:
+            job.check(self._output.name, self._output.kept_jobs, (part for part in parts if part in self._fixed_parts))
+
+    def _start(self) -> asyncio.Task[None]:
+        if self._work is None or self._task is not None:
+            raise UsageError("a batch runs once, inside `async with`")
+        self.summary.start()
+        self._task = asyncio.ensure_future(self._work())
+        return self._task
+
+    def _dispatch(self, rows: Iterator[Row]) -> Iterator[Row]:
+        # Failures are counted in the order that rows started in: quick ones would bunch ahead of slow successes.
+        self._places: dict[int, int] = {}
+        self._failed = bytearray(self.summary.remaining)
+        for place, row in enumerate(rows):
+            self._places[row.number] = place
+            yield row
+
+    async def _run_here(self, runner: Runner, job: str, rows: Iterator[Row], concurrency: int) -> None:
+        async def work() -> None:
+            for count, row in enumerate(rows, 1):
+                await runner.run(job, row, self._deliver)
+                if self._reader:
+                    await self._room()
+                if not count % _ROWS_A_TURN:
+                    await asyncio.sleep(0)
+
+        await run_all([work() for _ in range(concurrency)])
+
+    async def _room(self) -> None:
+        while self._reader and not self._reader.has_room.is_set():
+            await self._reader.has_room.wait()
+
+    def _deliver(self, record: Record) -> None:
+        # After a failed write, another could follow half a line.
+        if self._stopped:
+            raise self._stopped
+        try:
+            if self._output:
+                self._output.append(record)
+            self.summary.add(record)
+            if self._reader:
+                self._reader.put(record)
+            self._count_failure(record)
+        except FerruleError as error:
+            self._stopped = error
+            raise
+
+    def _count_failure(self, record: Record) -> None:
+        place, fault, most = self._places.pop(record["row"]), record["error"], self._max_failures
+        if fault and most and fault["type"] not in _ROWS_OWN:
+            self._failed[place] = 1
+            if self.summary.remaining and b"\1" * most in self._failed[max(place - most, 0) : place + most]:
+                raise BatchStoppedError(
+                    f"stopped early, as {most} rows in a row failed: {fault['message']}\n"
+                    "Fix that, then run it again with --retry-errors; --max-failures 0 never stops"
+                )
+
+
+class _Reader:
+    """Records on their way to the iterator. No row starts while it is far behind."""
+
+    def __init__(self, most: int) -> None:
+        self.records: deque[Record] = deque()
+        self.arrived, self.has_room = asyncio.Event(), asyncio.Event()
+        self.has_room.set()
+        self._most = most
+
+    def put(self, record: Record) -> None:
+        self.records.append(record)
+        self.arrived.set()
+        if len(self.records) > self._most:
+            self.has_room.clear()
+
+    def take(self) -> Record:
+        if len(self.records) <= self._most:
+            self.has_room.set()
+        return self.records.popleft()

@@ -1,0 +1,183 @@
+"""Rows on Ray. Only this process writes the output, so a row that a lost worker held can simply be handed out again."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+from collections import Counter, deque
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import fields
+from itertools import islice
+from typing import Any
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+
+from ferrule import background
+from ferrule.agent import Answer
+from ferrule.batch.records import Fault, Record, Timings, make_record
+from ferrule.batch.rows import Row
+from ferrule.batch.runner import Needs
+from ferrule.batch.settings import Settings
+from ferrule.batch.tasks import run_all
+from ferrule.batch.worker import Orders, Worker
+from ferrule.errors import ConnectError, FerruleError
+from ferrule.host import SourceLike
+from ferrule.policy.events import Event
+from ferrule.policy.options import HostOptions
+
+#: After this many, it is taken to be the row, or the node's set-up, that kills workers.
+_MOST_LOSSES = 3
+_CLOSING_SECONDS = 10
+_SLOW_START_SECONDS = 30
+#: A worker holds this many rows for each that it runs, so that it never waits for the next.
+_AHEAD = 3
+
+
+class Cluster:
+    _orders: Orders
+    _parts: list[Settings]
+
+    def __init__(
+        self,
+        address: str,
+        workers: int | None,
+        source: SourceLike,
+        keywords: Mapping[str, Any],
+        notify: Callable[[str], object],
+    ) -> None:
+        self._address, self._workers, self._source = address, workers, source
+        self._keywords, self._notify = keywords, notify
+        self._approved: set[tuple[str | None, str | None, str]] = set()
+        self._inputs: dict[str, str] = {}
+        self._actors: set[Any] = set()
+        self._owns_connection = False
+        self._returned: deque[Row] = deque()
+        self._losses: Counter[int] = Counter()
+        self._held = 0
+        self._changed = asyncio.Event()
+
+    @property
+    def listeners(self) -> dict[str, Any]:
+        """Keywords for the operator's own host, through which its answers are learnt, stored trust included."""
+        return {"on_event": self._hear, "read_input": self._keywords.get("read_input") and self._read_input}
+
+    async def open(
+        self, options: HostOptions, settings: Settings, needs: Needs, agent: str, offer: Mapping[str, bool]
+    ) -> None:
+        if not ray.is_initialized():
+            os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+            try:
+                ray.init(self._address, logging_level=logging.ERROR, log_to_driver=False)
+            except (OSError, ValueError, RuntimeError) as error:
+                raise ConnectError(f"cannot reach Ray at {self._address}: {error}") from None
+            self._owns_connection = True
+        # As resolved here, so that the operator's config.yaml binds every node. The home is each node's own.
+        keywords = {field.name: getattr(options, field.name) for field in fields(options) if field.name != "home"}
+        keywords |= {name: self._keywords[name] for name in ("tools", "provider", "home") if self._keywords.get(name)}
+        approved = frozenset(self._approved)
+        self._orders = Orders(self._source, os.getcwd(), keywords, needs, approved, self._inputs, agent, offer)
+        cores = int(ray.cluster_resources().get("CPU", 1))
+        self._parts = settings.split(min(self._workers or max(cores, 1), settings.concurrency))
+
+    async def run(
+        self, job: str, rows: Iterator[Row], deliver: Callable[[Record], None], room: Callable[[], Awaitable[None]]
+    ) -> None:
+        self._job, self._rows, self._deliver, self._room = job, rows, deliver, room
+        # A worker that is still waiting for a core when the last row ends is not waited for.
+        with suppress(_Finished):
+            await run_all(map(self._employ, self._parts))
+
+    async def close(self) -> None:
+        with suppress(TimeoutError, RayError):
+            async with asyncio.timeout(_CLOSING_SECONDS):
+                await asyncio.gather(*(actor.close.remote() for actor in self._actors), return_exceptions=True)
+        for actor in self._actors:
+            ray.kill(actor)
+        if self._owns_connection:
+            ray.shutdown()
+
+    async def _employ(self, settings: Settings) -> None:
+        """Keep one worker busy, replacing it whenever it is lost."""
+        while True:
+            actor, held = await self._hire(settings), dict[int, Row]()
+            try:
+                await self._feed(actor, held, _AHEAD * settings.concurrency)
+            except RayError as error:
+                self._actors.discard(actor)
+                ray.kill(actor)
+                self._notify(f"a worker was lost, and its {len(held)} rows will run again: {_reason(error)}")
+                self._take_back(held, error)
+
+    async def _hire(self, settings: Settings) -> Any:
+        failures = 0
+        while True:
+            actor: Any = ray.remote(Worker).options(num_cpus=1, scheduling_strategy="SPREAD")
+            actor = actor.remote(self._orders, settings)
+            notice = "a worker has not started yet; it needs a free CPU on the cluster"
+            slow = asyncio.get_running_loop().call_later(_SLOW_START_SECONDS, self._notify, notice)
+            try:
+                refusal: FerruleError | None = await actor.open.remote()
+            except RayError as error:
+                if (failures := failures + 1) == _MOST_LOSSES:
+                    advice = "every node needs the same ferrule installed"
+                    raise ConnectError(f"cannot start a worker ({advice}): {_reason(error)}") from None
+                continue
+            finally:
+                slow.cancel()
+            self._actors.add(actor)
+            if refusal:
+                raise type(refusal)(f"a worker cannot run the agent: {refusal}")
+            return actor
+
+    async def _feed(self, actor: Any, held: dict[int, Row], most: int) -> None:
+        while True:
+            await self._room()
+            fresh = [self._returned.popleft() for _ in range(min(most - len(held), len(self._returned)))]
+            fresh += islice(self._rows, most - len(held) - len(fresh))
+            held.update((row.number, row) for row in fresh)
+            self._held += len(fresh)
+            if held:
+                for record in await actor.exchange.remote(self._job, fresh):
+                    del held[record["row"]]
+                    self._held -= 1
+                    self._deliver(record)
+            elif self._held:
+                self._changed.clear()
+                await self._changed.wait()
+            else:
+                raise _Finished
+
+    def _take_back(self, held: dict[int, Row], error: RayError) -> None:
+        self._held -= len(held)
+        self._losses.update(held.keys())
+        for row in held.values():
+            if self._losses[row.number] < _MOST_LOSSES:
+                self._returned.append(row)
+            else:
+                message = f"{_MOST_LOSSES} workers were lost while they held this row: {_reason(error)}"
+                fault: Fault = {"kind": "infrastructure", "type": "WorkerLost", "message": message}
+                self._deliver(make_record(self._job, row, Answer(), Timings(), fault))
+        self._changed.set()
+
+    def _hear(self, event: Event) -> None:
+        if event.kind == "approved":
+            self._approved.add((event.server, event.tool, event.details["summary"]))
+        if hook := self._keywords.get("on_event"):
+            hook(event)
+
+    async def _read_input(self, name: str, question: str) -> str:
+        answer: str = await background.call_back(self._keywords["read_input"], name, question)
+        self._inputs[name] = answer
+        return answer
+
+
+class _Finished(Exception):
+    """Every row has been delivered."""
+
+
+def _reason(error: RayError) -> str:
+    text = repr(error.cause) if isinstance(error, RayTaskError) else str(error)
+    return FerruleError(text.strip().rpartition("\n")[2].strip()[:300]).message

@@ -1,0 +1,170 @@
+"""Which copy of a server a row talks to: one of its own, or one of a few that all rows share.
+
+The registry is the same for every row. Its tools look up the row's copy when they are called, so a row pays nothing
+for the servers that it leaves alone.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections import deque
+from contextvars import ContextVar
+from operator import attrgetter
+from typing import Any
+
+from ferrule import background
+from ferrule.batch.scope import current
+from ferrule.errors import ServerLostError
+from ferrule.protocol.link import Link
+from ferrule.protocol.results import ToolResult
+from ferrule.protocol.server import Server
+from ferrule.tools.base import Arguments, ProgressSink, Tool
+from ferrule.tools.mcp import McpTool
+
+
+class Copy:
+    def __init__(self, server: Server, starts: asyncio.Semaphore) -> None:
+        self.server = server
+        self.rows = 0
+        self.tools: dict[str, McpTool] = {}
+        #: The connection that its row's calls have gone to.
+        self.used: Link | None = None
+        self._starts = starts
+        self._starting: asyncio.Task[None] | None = None
+
+    @property
+    def is_up(self) -> bool:
+        link = self.server.link
+        return link is not None and link.connection.ending is None
+
+    def start(self) -> asyncio.Task[None]:
+        if self._starting is None or self._starting.done():
+            self._starting = background.start(self._start())
+        return self._starting
+
+    async def close(self) -> None:
+        if self._starting:
+            self._starting.cancel()
+        await self.server.close()
+
+    async def _start(self) -> None:
+        async with self._starts:
+            await self.server.live_link()
+
+
+class Pool(ABC):
+    """The copies of one declared server. The first is the one that discovery started."""
+
+    isolates: bool
+
+    def __init__(self, server: Server, starts: asyncio.Semaphore) -> None:
+        # Never started, so nothing that a row does can change what later copies are made from.
+        self._mould = server.twin()
+        self._starts = starts
+        self._copies = {Copy(server, starts)}
+
+    @abstractmethod
+    def take(self) -> Copy: ...
+
+    @abstractmethod
+    async def give_back(self, copy: Copy) -> None: ...
+
+    async def close(self) -> None:
+        await asyncio.gather(*(copy.close() for copy in self._copies))
+
+    def _new(self) -> Copy:
+        self._copies.add(copy := Copy(self._mould.twin(), self._starts))
+        return copy
+
+
+class Replicas(Pool):
+    isolates = False
+
+    def __init__(self, server: Server, starts: asyncio.Semaphore, count: int) -> None:
+        super().__init__(server, starts)
+        self._replicas = [*self._copies, *(self._new() for _ in range(count - 1))]
+
+    def take(self) -> Copy:
+        copy = min(self._replicas, key=attrgetter("rows"))
+        copy.rows += 1
+        return copy
+
+    async def give_back(self, copy: Copy) -> None:
+        copy.rows -= 1
+
+
+class Isolated(Pool):
+    """Keeps one more spare each time that a row has to wait, so a server that no row calls gets none."""
+
+    isolates = True
+
+    def __init__(self, server: Server, starts: asyncio.Semaphore, most_spares: int) -> None:
+        super().__init__(server, starts)
+        self._spares = deque(self._copies)
+        self._wanted, self._most = min(1, most_spares), most_spares
+
+    def take(self) -> Copy:
+        copy = self._spares.popleft() if self._spares else self._new()
+        if not copy.is_up:
+            copy.start()
+            self._wanted = min(self._wanted + 1, self._most)
+        while len(self._spares) < self._wanted:
+            self._spares.append(spare := self._new())
+            spare.start()
+        return copy
+
+    async def give_back(self, copy: Copy) -> None:
+        await copy.close()
+        self._copies.remove(copy)
+
+
+#: The copies that the running row, or a subagent within it, has called.
+taken: ContextVar[dict[Pool, Copy]] = ContextVar("copies")
+
+
+class PooledTool(Tool):
+    """Stands in for an MCP tool, and calls it on the running row's copy of the server."""
+
+    kind = "mcp"
+
+    def __init__(self, tool: McpTool, pool: Pool) -> None:
+        self.name, self.rule = tool.name, tool.rule
+        self._tool, self._pool = tool, pool
+
+    @property
+    def definition(self) -> dict[str, Any]:
+        return self._tool.definition
+
+    @property
+    def server(self) -> str:
+        return self._tool.server
+
+    @property
+    def origin(self) -> str:
+        return self._tool.origin
+
+    async def _invoke(self, arguments: Arguments, timeout: float | None, progress: ProgressSink | None) -> ToolResult:
+        copies, pool = taken.get(), self._pool
+        if (copy := copies.get(pool)) is None:
+            copy = copies[pool] = pool.take()
+        if not copy.is_up and not copy.used:
+            with current.get().waiting("startup"):
+                await asyncio.shield(copy.start())
+        if pool.isolates:
+            copy.used = copy.used or copy.server.link
+            self._check_same(copy)
+        if (tool := copy.tools.get(self.name)) is None:
+            tool = copy.tools[self.name] = self._tool.on(copy.server)
+        result = await tool._invoke(arguments, timeout, progress)
+        if pool.isolates and copy.used is not copy.server.link:
+            self._check_same(copy)
+        return result
+
+    def _check_same(self, copy: Copy) -> None:
+        """A restart would lose the row's state, and the row would go on to a wrong answer."""
+        if copy.used and (ending := copy.used.connection.ending):
+            message = f"the row's server was lost between two calls, and its state with it: {ending['reason']}"
+            raise ServerLostError(
+                message, server=self.server, exit_status=ending["exit_status"], stderr=ending["stderr"]
+            )
