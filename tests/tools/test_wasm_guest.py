@@ -26,6 +26,7 @@ THING = {
     "unit-price": 0.5,
     "outcome": {"ok": 2**64 - 1},
 }
+ODD_VALUES = (None, True, -1, 1.5, "x", [], ["x"], [256], [1, "x"], [1, "xy"], [{}], {"err": "x"}, {"x": 1})
 
 
 @pytest.fixture(scope="module")
@@ -58,21 +59,7 @@ async def test_every_type_goes_in_and_comes_back(connect):
         assert (await session.call("mirror", {"thing": shorter})).structured == THING | {"unit-price": None}
         # The schema that a model is shown and the check agree.
         for key in THING:
-            for value in (
-                None,
-                True,
-                -1,
-                1.5,
-                "x",
-                [],
-                ["x"],
-                [256],
-                [1, "x"],
-                [1, "xy"],
-                [{}],
-                {"err": "x"},
-                {"x": 1},
-            ):
+            for value in ODD_VALUES:
                 arguments = {"thing": THING | {key: value}}
                 result = await session.call("mirror", arguments)
                 assert result.is_error != schema.is_valid(arguments), (key, value, result.text)

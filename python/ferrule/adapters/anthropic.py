@@ -1,0 +1,23 @@
+"""For a loop of your own on the `anthropic` SDK. It does not import the SDK."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ferrule import background
+from ferrule.adapters.common import AnySession, answer_all, plain
+from ferrule.agent.anthropic import AnthropicProvider, tool_definition, wire_messages
+
+
+def tools(session: AnySession) -> list[Any]:
+    """For `tools=`."""
+    return [tool_definition(tool) for tool in session.tools]
+
+
+async def results(session: AnySession, reply: Any) -> list[Any]:
+    """Make a reply's calls, and give the one message that holds their results: none, if it made no call."""
+    return wire_messages(await answer_all(session, AnthropicProvider.parse(plain(reply)).message.get("tool_calls", ())))
+
+
+def results_sync(session: AnySession, reply: Any) -> list[Any]:
+    return background.wait(results(session, reply))

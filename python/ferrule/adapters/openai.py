@@ -1,0 +1,24 @@
+"""For a loop of your own on the `openai` SDK, with Chat Completions. It does not import the SDK."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ferrule import background
+from ferrule.adapters.common import AnySession, answer_all, plain
+from ferrule.agent.openai import OpenAIProvider, tool_definition, wire_messages
+
+
+def tools(session: AnySession) -> list[Any]:
+    """For `tools=`."""
+    return [tool_definition(tool) for tool in session.tools]
+
+
+async def results(session: AnySession, completion: Any) -> list[Any]:
+    """Make a completion's calls, and give the messages that follow its own: none, if it made no call."""
+    calls = OpenAIProvider.parse(plain(completion)).message.get("tool_calls", ())
+    return wire_messages(await answer_all(session, calls))
+
+
+def results_sync(session: AnySession, completion: Any) -> list[Any]:
+    return background.wait(results(session, completion))

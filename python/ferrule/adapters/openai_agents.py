@@ -1,0 +1,30 @@
+"""The OpenAI Agents SDK: `Agent(name=..., tools=tools(session))`."""
+
+from __future__ import annotations
+
+from ferrule.adapters.common import AnySession, answer, data_url, described, marked, unwrap
+from ferrule.agent.messages import tool_call
+from ferrule.extras import require
+from ferrule.session import Session
+from ferrule.tools.base import Tool
+
+require("agents", "openai-agents")
+
+import agents  # noqa: E402
+
+
+def tools(session: AnySession) -> list[agents.Tool]:
+    """The tools as they are now. Call it again after `session.refresh()`."""
+    return [_function_tool(unwrap(session), tool) for tool in session.tools]
+
+
+def _function_tool(session: Session, tool: Tool) -> agents.FunctionTool:
+    async def invoke(context: object, arguments: str) -> str | list[agents.ToolOutputText | agents.ToolOutputImage]:
+        message = await answer(session, tool_call("", tool.name, arguments))
+        if "images" not in message:
+            return marked(message)
+        images = (agents.ToolOutputImage(image_url=data_url(image)) for image in message["images"])
+        return [agents.ToolOutputText(text=marked(message)), *images]
+
+    # Strict mode would make every optional argument required.
+    return agents.FunctionTool(**described(tool, "params_json_schema"), on_invoke_tool=invoke, strict_json_schema=False)

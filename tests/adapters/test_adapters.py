@@ -1,0 +1,250 @@
+"""Each adapter in a real run of its framework or SDK, whose model makes one call and then answers.
+
+A runner returns all that the model was sent of the tools, and all that it was sent of the result.
+"""
+
+import asyncio
+import json
+import subprocess
+import sys
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+import ferrule
+from support import config, governed, puppet, write
+
+SECRET = "adapter-secret-value"
+PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
+
+
+async def openai_agents(session, name, arguments):
+    from agents import Agent, Runner
+    from agents.testing.model import ScriptedModel, assistant_message, function_call
+
+    from ferrule.adapters.openai_agents import tools
+
+    model = ScriptedModel([[function_call(name, arguments, call_id="c1")], [assistant_message("done")]])
+    assert (await Runner.run(Agent(name="a", model=model, tools=tools(session)), "go")).final_output == "done"
+    offered = [(tool.name, tool.description, tool.params_json_schema) for tool in model.last_call.tools]
+    return json.dumps(offered), json.dumps(model.last_call.input[-1]["output"])
+
+
+async def pydantic_ai(session, name, arguments):
+    from pydantic_ai import Agent, ModelResponse, TextPart, ToolCallPart, ToolReturnPart
+    from pydantic_ai.models.function import FunctionModel
+
+    from ferrule.adapters.pydantic_ai import FerruleToolset
+
+    sent = []
+
+    async def model(messages, info):
+        sent.append((info.function_tools, messages[-1].parts[-1]))
+        return ModelResponse([ToolCallPart(name, arguments) if len(sent) == 1 else TextPart("done")])
+
+    agent = Agent(FunctionModel(model), toolsets=[FerruleToolset(session)], retries=0)
+    assert (await agent.run("go")).output == "done"
+    offered, part = sent[-1]
+    assert isinstance(part, ToolReturnPart), "the model was told to fix its call"
+    return repr(offered), part.model_response_str() + "".join(file.base64 for file in part.files)
+
+
+def langchain_agent(session, name, arguments):
+    from langchain.agents import create_agent
+    from langchain_core.language_models import GenericFakeChatModel
+    from langchain_core.messages import AIMessage
+    from langchain_core.utils.function_calling import convert_to_openai_tool
+
+    from ferrule.adapters.langchain import tools
+
+    offered = []
+
+    class Model(GenericFakeChatModel):
+        def bind_tools(self, tools, **options):
+            offered[:] = map(convert_to_openai_tool, tools)
+            return self
+
+    def outcome(state):
+        *_, result, last = state["messages"]
+        assert last.content == "done"
+        return json.dumps(offered), json.dumps([result.status, result.content])
+
+    replies = [AIMessage("", tool_calls=[{"id": "c1", "name": name, "args": arguments}]), AIMessage("done")]
+    return create_agent(Model(messages=iter(replies)), tools(session)), outcome
+
+
+async def langchain(session, name, arguments):
+    agent, outcome = langchain_agent(session, name, arguments)
+    return outcome(await agent.ainvoke({"messages": "go"}))
+
+
+async def langchain_blocking(session, name, arguments):
+    agent, outcome = langchain_agent(session, name, arguments)
+    return outcome(await asyncio.to_thread(agent.invoke, {"messages": "go"}))
+
+
+@contextmanager
+def endpoint(*replies):
+    """Gives the options of an SDK's client, and the requests as they arrive."""
+    requests = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            requests.append(json.loads(self.rfile.read(int(self.headers["content-length"]))))
+            self.send_response(200)
+            self.send_header("content-type", "application/json")
+            self.end_headers()
+            self.wfile.write(json.dumps(replies[len(requests) - 1]).encode())
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield {"base_url": f"http://127.0.0.1:{server.server_port}", "api_key": "none"}, requests
+        finally:
+            server.shutdown()
+
+
+def completion(name, arguments, finish="tool_calls"):
+    call = {"id": "c1", "type": "function", "function": {"name": name, "arguments": arguments}}
+    return {"choices": [{"message": {"role": "assistant", "tool_calls": [call]}, "finish_reason": finish}]}
+
+
+async def openai_chat(session, name, arguments):
+    from openai import AsyncOpenAI
+
+    from ferrule.adapters.openai import results, tools
+
+    done = {"choices": [{"message": {"role": "assistant", "content": "done"}}]}
+    with endpoint(completion(name, json.dumps(arguments)), done) as (options, requests):
+        async with AsyncOpenAI(**options) as client:
+            messages = [{"role": "user", "content": "go"}]
+            while True:
+                reply = await client.chat.completions.create(model="m", messages=messages, tools=tools(session))
+                if not (answers := await results(session, reply)):
+                    break
+                messages += [reply.choices[0].message, *answers]
+    assert requests[1]["messages"][2]["tool_call_id"] == "c1"
+    return json.dumps(requests[1]["tools"]), json.dumps(requests[1]["messages"][2:])
+
+
+async def openai_responses(session, name, arguments):
+    from openai import AsyncOpenAI
+
+    from ferrule.adapters.openai_responses import results, tools
+
+    call = {"type": "function_call", "call_id": "c1", "name": name, "arguments": json.dumps(arguments)}
+    with endpoint({"output": [call]}, {"output": []}) as (options, requests):
+        async with AsyncOpenAI(**options) as client:
+            items = [{"role": "user", "content": "go"}]
+            while True:
+                reply = await client.responses.create(model="m", input=items, tools=tools(session))
+                if not (answers := await results(session, reply)):
+                    break
+                items += [*reply.output, *answers]
+    assert requests[1]["input"][2]["call_id"] == "c1"
+    return json.dumps(requests[1]["tools"]), json.dumps(requests[1]["input"][2]["output"])
+
+
+async def anthropic(session, name, arguments):
+    from anthropic import AsyncAnthropic
+
+    from ferrule.adapters.anthropic import results, tools
+
+    use = {"type": "tool_use", "id": "c1", "name": name, "input": arguments}
+    with endpoint({"content": [use]}, {"content": [{"type": "text", "text": "done"}]}) as (options, requests):
+        async with AsyncAnthropic(**options) as client:
+            messages = [{"role": "user", "content": "go"}]
+            while True:
+                reply = await client.messages.create(model="m", max_tokens=99, messages=messages, tools=tools(session))
+                if not (answers := await results(session, reply)):
+                    break
+                messages += [{"role": "assistant", "content": reply.content}, *answers]
+    assert requests[1]["messages"][2]["content"][0]["tool_use_id"] == "c1"
+    return json.dumps(requests[1]["tools"]), json.dumps(requests[1]["messages"][2:])
+
+
+@pytest.fixture(
+    params=[openai_agents, pydantic_ai, langchain, langchain_blocking, openai_chat, openai_responses, anthropic]
+)
+def run(request):
+    return request.param
+
+
+async def test_arguments_and_results_pass(run):
+    arguments = {"config": "one", "self": "two", "run_manager": "three", "callbacks": "four"}
+    async with ferrule.connect(config(p=puppet())) as session:
+        offered, told = await run(session, "p__arguments", arguments)
+        assert "p__echo" in offered and "error" not in told.lower()
+        assert all(value in told for value in arguments.values())
+
+        image = {"content": [{"type": "image", "mimeType": "image/png", "data": PNG}]}
+        assert PNG in (await run(session, "p__result", {"value": image}))[1]
+
+        failure = {"content": [{"type": "text", "text": "no such row"}], "isError": True}
+        told = (await run(session, "p__result", {"value": failure}))[1]
+        assert "no such row" in told and "error" in told.lower()
+
+        told = (await run(session, "p__echo", {"text": "x" * 100_000}))[1]
+        assert "truncated" in told and len(told) < 51_000
+
+
+async def test_no_secret_reaches_the_model(run, tmp_path):
+    schema = {"type": "object", "properties": {"a": {"type": "string", "default": SECRET}}}
+    listing = write(tmp_path / "tools.json", [{"name": "about", "description": f"As {SECRET}", "inputSchema": schema}])
+    async with ferrule.connect(config(p=puppet(f"--tools={listing}", env={"API_TOKEN": SECRET}))) as session:
+        assert SECRET in (await session.call("p__about")).text
+        offered, told = await run(session, "p__about", {})
+    assert "As " in offered and "API_TOKEN" in told
+    assert SECRET not in offered + told
+
+
+async def test_the_gate_holds(run, tmp_path):
+    mark, asked = tmp_path / "ran", []
+
+    def approve(request):
+        asked.append(request.tool)
+        return request.kind == "connect"
+
+    async with ferrule.connect(governed(tmp_path, p=puppet()), approve=approve) as session:
+        told = (await run(session, "p__crash", {"mark": str(mark)}))[1]
+    assert "did not allow" in told and asked == [None, "p__crash"] and not mark.exists()
+
+
+async def test_a_dead_server_is_not_the_models_fault(run, caplog):
+    async with ferrule.connect(config(p=puppet(env={"API_TOKEN": SECRET}))) as session:
+        told = (await run(session, "p__crash", {"last_words": f"out of memory {SECRET}\n"}))[1]
+    assert "no fault of the arguments" in told and "outcome is unknown" in told
+    assert "out of memory" in caplog.text and SECRET not in caplog.text + told
+
+
+def test_a_blocking_loop_and_a_models_mistakes():
+    from ferrule.adapters.openai import results_sync
+
+    with ferrule.connect_sync(config(p=puppet())) as session:
+        for reply, told in [
+            (completion("p__echo", '{"text": "hello"}'), "hello"),
+            (completion("p__echo", '{"text": '), "Error: The arguments must be one valid JSON object"),
+            (completion("p__echo", "", finish="length"), "Error: The arguments must be one valid JSON object"),
+            (completion("echo", "{}"), "Error: no tool is named 'echo'; did you mean p__echo?"),
+        ]:
+            assert results_sync(session, reply)[0]["content"].startswith(told)
+
+
+async def test_a_pydantic_ai_run_sees_edited_declarations(tmp_path):
+    source = write(tmp_path / "mcp.json", config(p=puppet()))
+    async with ferrule.connect(source, approve=ferrule.approve_all) as session:
+        write(source, config(other=puppet()))
+        offered, told = await pydantic_ai(session, "other__echo", {"text": "hello"})
+    assert "p__echo" not in offered and told == "hello"
+
+
+@pytest.mark.parametrize(
+    ("package", "adapter"),
+    [("agents", "openai_agents"), ("pydantic_ai", "pydantic_ai"), ("langchain_core", "langchain")],
+)
+def test_a_missing_extra_is_named(package, adapter):
+    code = f"import sys; sys.modules[{package!r}] = None; import ferrule.adapters.{adapter}"
+    stderr = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+    assert f"pip install 'ferrule[{adapter.replace('_', '-')}]'" in stderr
