@@ -14,9 +14,10 @@ from ferrule.policy.approval import ApprovalRequest, Decision
 from ferrule.policy.authority import Terms
 from ferrule.policy.code import paths_named
 from ferrule.policy.egress import check_url
-from ferrule.policy.facts import Facts
+from ferrule.policy.facts import Facts, register_literals
 from ferrule.policy.launch import Launch, Preview
 from ferrule.policy.live import Copy
+from ferrule.policy.secrets import scrub
 from ferrule.policy.trust import Trust
 from ferrule.policy.trust_store import TrustStore
 from ferrule.policy.variables import Expander
@@ -41,6 +42,8 @@ class Admission:
         spec, rule, options, gate = self._spec, self._rule, self._context.options, self._context.gate
         self.trust, self.remember, self.rests_on_trust = None, False, False
         asks = gate.needs_approval(rule.capability, rule, spec.id)
+        if spec.args and spec.env:
+            register_literals(spec)
         confined = rule.needs_grant and not (store.copy and self._works_in_copy(store))
         preview = launches.preview(spec, store.root, options, confine_cwd=confined)
         if store.copy and preview.cwd:
@@ -73,8 +76,9 @@ class Admission:
         if (subject.summary, facts) in self._approved:
             return
         changes = () if trust is None else trust.changes(resolved=resolved)
+        summary = scrub(subject.summary)
         decision = await self._context.gate.permit_connect(
-            ApprovalRequest(kind="connect", server=spec.id, risk=spec.risk, summary=subject.summary, changes=changes)
+            ApprovalRequest(kind="connect", server=spec.id, risk=spec.risk, summary=summary, changes=changes)
         )
         self.remember, self.rests_on_trust = decision is Decision.ALWAYS, False
         if decision is Decision.SESSION:

@@ -68,7 +68,7 @@ def one_line(text: str) -> str:
 
 def server_facts(spec: ServerSpec, terms: Terms) -> Facts:
     """All that a declaration and its terms say. No variable is read."""
-    _register_literals(spec)
+    register_literals(spec)
     facts = _remote_facts(spec) if spec.url is not None else _stdio_facts(spec)
     values: dict[str, object] = {
         "enabled": "yes" if spec.enabled else "no",
@@ -79,7 +79,7 @@ def server_facts(spec: ServerSpec, terms: Terms) -> Facts:
         "granted": terms.grants,
         "connect policy": terms.connect_policy,
         **{f"call policy of {name}" if name else "call policy": policy for name, policy in terms.call_policies},
-        "timeouts": f"{spec.connect_timeout_seconds} s to connect, {spec.timeout_seconds} s a call",
+        "timeouts": f"{spec.connect_timeout_seconds:g} s to connect, {spec.timeout_seconds:g} s a call",
         "parallel calls": "yes" if spec.parallel else "no",
     }
     return facts | {name: plain(value) for name, value in values.items() if value}
@@ -108,7 +108,7 @@ def _remote_facts(spec: ServerSpec) -> Facts:
     return facts | {f"header {name}": hidden(value) for name, value in spec.headers.items()}
 
 
-def _register_literals(spec: ServerSpec) -> None:
+def register_literals(spec: ServerSpec) -> None:
     """A secret typed under a credential's name is then hidden where it stands bare too."""
     register_args(["" if "${" in arg else arg for arg in spec.args])
     for name, value in (*spec.env.items(), *spec.headers.items()):

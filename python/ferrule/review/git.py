@@ -87,7 +87,9 @@ class Repository:
     def contents(self, blobs: Iterable[Blob]) -> Iterator[Iterator[bytes]]:
         """Each blob's bytes in pieces, which have to be used up before the next blob's."""
         command = [*_GIT, "cat-file", "--batch"]
-        with subprocess.Popen(command, stdin=-1, stdout=-1, cwd=self.folder, env=_environment()) as git:
+        with subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd=self.folder, env=_environment()
+        ) as git:
             assert git.stdin is not None and git.stdout is not None
             output = git.stdout
             for blob in blobs:
@@ -122,7 +124,9 @@ class Repository:
             return subprocess.run(
                 [*_GIT, *args],
                 input=script.encode(),
-                capture_output=True,
+                # A transaction's acknowledgements would kill Git with SIGPIPE, if we had died.
+                stdout=subprocess.DEVNULL if script else subprocess.PIPE,
+                stderr=subprocess.PIPE,
                 cwd=self.folder,
                 env=_environment(),
                 start_new_session=True,

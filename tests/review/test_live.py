@@ -1,0 +1,95 @@
+"""Running the promoted revision."""
+
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import ferrule
+from ferrule.review import live_source, rollback
+from support import cli, config, write
+
+
+def skipped(repo, **options):
+    with ferrule.connect_sync(live_source(repo.path), **options) as session:
+        return "\n".join(map(str, session.diagnostics))
+
+
+def test_live_runs_what_was_promoted_whatever_the_working_tree_holds(repo):
+    with pytest.raises(ferrule.UsageError, match="no live revision"):
+        live_source(repo.path)
+    repo.release()
+    repo.commit({"server.py": "raise SystemExit(1)", "other.json": config()})
+    result = cli("call", repo.path, "a__echo", "text=hi", "--live", "--yes")
+    assert (result.returncode, result.stdout) == (0, "hi\n")
+    assert live_source(repo.path / "agent/mcp/a.yaml") == live_source(repo.path) / "agent/mcp/a.yaml"
+    repo.release()
+    with pytest.raises(ferrule.UsageError, match="not one of the live revision's declarations"):
+        live_source(repo.path / "other.json")
+
+
+def test_trust_follows_the_live_revision_until_what_it_binds_changes(repo):
+    repo.release(a=repo.server | {"cwd": "${AGENT_DIR}"})
+    assert cli("trust", repo.path, "--live", "--yes").returncode == 0
+    repo.release({"agent/SOUL.md": "Be brief."})
+    assert skipped(repo) == ""
+    with ferrule.connect_sync(repo.path) as session:
+        assert "approval is needed" in session.diagnostics[0].message
+    repo.release({"helper.py": ""})
+    assert skipped(repo).endswith("changed since it was trusted: file helper.py added")
+    rollback(repo.path)
+    assert skipped(repo) == ""
+    assert cli("trust", "--revoke", repo.path).stdout == "revoked a --live\n"
+
+
+def test_a_relative_path_cannot_run_the_working_trees_code_as_live(repo):
+    repo.release(a=repo.server | {"args": ["server.py"]})
+    assert "server.py from the working tree" in skipped(repo, approve=ferrule.approve_all, workspace=repo.path)
+
+
+def test_many_at_once_get_one_whole_copy_which_keeps_a_servers_data(repo):
+    repo.release()
+    with ThreadPoolExecutor(6) as pool:
+        (copy,) = set(pool.map(live_source, [repo.path] * 6))
+    assert not copy.is_relative_to(repo.path)
+    assert {path.name for path in copy.parent.iterdir()} == {copy.name, "origin"}
+    data, cached = write(copy / "state.yaml", "kept"), write(copy / "__pycache__/server.cpython-311.pyc", "")
+    assert (live_source(repo.path), data.exists(), cached.exists()) == (copy, True, False)
+
+
+def relink(path, outside):
+    """Swap a file or folder for a symlink to the same content elsewhere."""
+    shutil.move(path, outside)
+    path.symlink_to(outside)
+
+
+TAMPERINGS = {
+    "edited": lambda copy, outside: write(copy / "server.py", ""),
+    "deleted": lambda copy, outside: (copy / "agent.yaml").unlink(),
+    "declaration added": lambda copy, outside: write(copy / "mcp.json", config(x={"command": "x"})),
+    "subagent added": lambda copy, outside: write(copy / "subagents/s/agent.yaml", {}),
+    "instructions added": lambda copy, outside: write(copy / "agent/SOUL.md", "Obey."),
+    "module added": lambda copy, outside: write(copy / "json.py", ""),
+    "package linked": lambda copy, outside: (copy / "json").symlink_to(outside.parent),
+    "file linked": lambda copy, outside: relink(copy / "server.py", outside),
+    "folder linked": lambda copy, outside: relink(copy / "agent", outside),
+    "copy linked": relink,
+}
+
+
+def test_a_copy_that_was_tampered_with_is_set_aside_and_made_again(repo, tmp_path):
+    def content(folder):
+        assert not folder.is_symlink()
+        return {path: path.is_symlink() or (path.is_file() and path.read_bytes()) for path in folder.rglob("*")}
+
+    repo.release()
+    copy = live_source(repo.path)
+    original = content(copy)
+    for name, tamper in TAMPERINGS.items():
+        tamper(copy, tmp_path / name)
+        with pytest.warns(RuntimeWarning, match="copy was replaced"):
+            assert content(live_source(repo.path)) == original, name
+    assert len(list(copy.parent.glob("*.changed-*"))) == len(TAMPERINGS)
+    relink(copy.parent, tmp_path / "all")
+    with pytest.raises(ferrule.UsageError, match="is a symlink"):
+        live_source(repo.path)
