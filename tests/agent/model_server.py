@@ -132,6 +132,8 @@ def check_anthropic(body):
     need("tools" in body or "tool_choice" not in body, "tool_choice may only be specified while providing tools")
     for tool in body.get("tools", ()):
         check_tool(tool["name"], tool["input_schema"])
+        names = tool["input_schema"].get("properties", ())
+        need(all(re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", name) for name in names), "invalid property key")
     need(body["messages"][0]["role"] == body["messages"][-1]["role"] == "user", "must start and end with the user")
     waiting, seen = [], []
     for message in body["messages"]:

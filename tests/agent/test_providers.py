@@ -97,6 +97,7 @@ async def test_the_strict_server_refuses_what_the_sdk_types_forbid(model, tmp_pa
 async def test_awkward_schemas_are_accepted(model, tmp_path):
     schemas = [
         {},
+        {"properties": {"$filter": {"type": "string"}}, "required": ["$filter"], "additionalProperties": False},
         {"type": "object", "properties": {"list": {"type": "array"}, "map": {"type": "object"}}, "required": None},
         {"anyOf": [{"properties": {"a": {"type": "string"}}}, {"properties": {"b": {"type": "number"}}}]},
         {
@@ -111,6 +112,7 @@ async def test_awkward_schemas_are_accepted(model, tmp_path):
     events = []
     assert (await ask(model, config(s=puppet(f"--tools={tools}")), events=events)).output == "fine"
     assert len(model.requests[0]["tools"]) == len(schemas)
+    assert "$filter" in json.dumps(model.requests[0]["tools"])
     assert ["`anyOf` at the root" in event.text for event in events if event.kind == "notice"] == [True]
 
 
@@ -147,6 +149,17 @@ async def test_a_call_cut_at_the_token_limit_does_not_run(model):
     answer = await ask(model, config(s=puppet()))
     assert "was not called" in answer.messages[2]["content"]
     assert answer.finish == "length"
+
+
+@pytest.mark.parametrize("model", ["anthropic"], indirect=True)
+async def test_the_calls_of_a_refused_or_discarded_reply_do_not_run(model):
+    content = [{"type": "tool_use", "id": "a", "name": "s__echo", "input": {}}]
+    reasons = ("refusal", "schema_enforcement_failed")
+    model.script += [Raw(200, {"content": content, "stop_reason": reason}) for reason in reasons]
+    answer = await ask(model)
+    assert (answer.finish, len(answer.messages)) == ("refusal", 2)
+    with pytest.raises(ModelError, match="did not match"):
+        await ask(model)
 
 
 async def test_an_untidy_history_is_accepted(model):

@@ -13,12 +13,12 @@ from ferrule.agent.provider import Completion, Finish, Request, Usage
 from ferrule.agent.remote import Json, RemoteProvider, as_text, count
 from ferrule.agent.schemas import adapt
 from ferrule.agent.toolset import definition
-from ferrule.errors import ProtocolError
+from ferrule.errors import ModelError, ProtocolError
 from ferrule.policy.options import Endpoint, HostOptions
 from ferrule.protocol.lenient import as_dict, as_list
 from ferrule.tools.base import Tool
 
-_VERSION = "2023-06-01"
+_VERSION = "2026-10-21"
 #: The API has no default of its own.
 _MAX_TOKENS = 8192
 _FINISH: dict[str, Finish] = {"max_tokens": "length", "model_context_window_exceeded": "length", "refusal": "refusal"}
@@ -26,11 +26,20 @@ _INPUT_TOKENS = ("input_tokens", "cache_creation_input_tokens", "cache_read_inpu
 _THINKING = ("thinking", "redacted_thinking")
 #: The member of a delta, and the member of the block that it adds to.
 _DELTAS = {"text": "text", "partial_json": "input", "thinking": "thinking", "signature": "signature"}
+_ARGUMENT_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 _NOT_IN_AN_ID = re.compile(r"[^A-Za-z0-9_-]")
 
 
 def tool_definition(tool: Tool, losses: list[str] | None = None) -> Json:
-    return definition(tool, adapt(tool.input_schema, losses))
+    schema = adapt(tool.input_schema, losses)
+    # A name such as `$filter` or `ids[]` fails the whole request, so such arguments are described in words.
+    properties = schema["properties"]
+    if odd := {name: properties.pop(name) for name in list(properties) if not _ARGUMENT_NAME.fullmatch(name)}:
+        required = schema.get("required", [])
+        rest = dumps({"properties": odd, "required": [name for name in required if name in odd]}).decode()
+        schema["description"] = f"{as_text(schema.get('description'))} It also takes these arguments: {rest}".strip()
+        schema |= {"required": [name for name in required if name not in odd], "additionalProperties": True}
+    return definition(tool, schema)
 
 
 def wire_messages(messages: Iterable[Message]) -> list[Json]:
@@ -72,10 +81,12 @@ class AnthropicProvider(RemoteProvider):
     def parse(reply: Json) -> Completion:
         if not isinstance(reply.get("content"), list):
             raise ProtocolError("it is not a message; check the provider and the base URL")
+        if reply.get("stop_reason") == "schema_enforcement_failed":
+            raise ModelError("the model's reply did not match the schema in model_options")
         blocks = list(map(as_dict, reply["content"]))
         finish = _FINISH.get(as_text(reply.get("stop_reason")), "stop")
         message: Message = {"role": "assistant", "content": "".join(as_text(block.get("text")) for block in blocks)}
-        if uses := [block for block in blocks if block.get("type") == "tool_use"]:
+        if finish != "refusal" and (uses := [block for block in blocks if block.get("type") == "tool_use"]):
             calls = message["tool_calls"] = [
                 tool_call(use.get("id"), use.get("name"), use.get("input")) for use in uses
             ]
