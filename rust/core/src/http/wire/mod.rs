@@ -26,6 +26,8 @@ const MOST_REQUESTS: usize = 1024;
 /// The same for notifications and responses, which a server can provoke without end.
 const MOST_NOTICES: usize = 16;
 const MOST_QUEUED_NOTICES: usize = 16_384;
+/// How long the stream of a cancelled legacy request stays open.
+const LAST_WORDS: Duration = Duration::from_secs(1);
 
 const SESSION_ID: HeaderName = HeaderName::from_static("mcp-session-id");
 const PROTOCOL_VERSION: HeaderName = HeaderName::from_static("mcp-protocol-version");
@@ -69,7 +71,7 @@ impl HttpWire {
         state.headers.insert(AUTHORIZATION, value);
         // The old token may be what stopped it.
         if state.listener.as_ref().is_some_and(AbortHandle::is_finished) && state.endpoint.is_none() {
-            state.listen(link.clone().listen());
+            state.listen(link.clone().listen(None));
         }
     }
 
@@ -104,7 +106,16 @@ impl Wire for HttpWire {
         let Some(flight) = self.link().and_then(|link| link.state.lock().flights.remove(&id)) else {
             return Withdrawn::Sent;
         };
-        flight.task.abort();
+        if flight.sent && !flight.modern {
+            // As it stops, the server withdraws its own questions, on this call's stream.
+            let task = flight.task.clone();
+            runtime::get().spawn(async move {
+                tokio::time::sleep(LAST_WORDS).await;
+                task.abort();
+            });
+        } else {
+            flight.task.abort();
+        }
         match flight {
             Flight { sent: false, .. } => Withdrawn::NeverSent,
             Flight { modern: true, .. } => Withdrawn::Aborted,

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Method};
+use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use super::rejection::Rejection;
@@ -14,6 +15,8 @@ use crate::rpc::{Failure, Reply};
 use crate::runtime;
 
 const RENEWAL_TIMEOUT: Duration = Duration::from_secs(30);
+/// Some servers hold back a stream's head until its first event.
+const LISTENER_PATIENCE: Duration = Duration::from_millis(500);
 const FAREWELL_TIMEOUT: Duration = Duration::from_secs(1);
 
 const INITIALIZED: &[u8] = br#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#;
@@ -70,11 +73,13 @@ impl Link {
     /// Sends `initialized`, which no request may overtake.
     pub(super) async fn begin(self: Arc<Self>, gate: Gate) {
         self.notice(&Message { id: None, body: Bytes::from_static(INITIALIZED), headers: None }).await;
-        let mut state = self.state.lock();
-        if state.endpoint.is_none() && self.connection.ending().is_none() {
-            state.listen(self.clone().listen());
+        let (answered, listening) = oneshot::channel();
+        if self.state.lock().endpoint.is_none() && self.connection.ending().is_none() {
+            self.state.lock().listen(self.clone().listen(Some(answered)));
+            // A server drops what it sends unasked while nobody listens, such as the first call's question.
+            _ = timeout(LISTENER_PATIENCE, listening).await;
         }
-        state.gate = None;
+        self.state.lock().gate = None;
         _ = gate.set(Ok(()));
     }
 

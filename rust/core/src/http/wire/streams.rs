@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{HeaderValue, Method};
+use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
 use super::rejection::Rejection;
@@ -57,11 +58,14 @@ impl Link {
     }
 
     /// Keeps a stream open for what the server sends unasked, unless it offers none.
-    pub(super) async fn listen(self: Arc<Self>) {
+    /// `answered` is dropped once the first attempt has succeeded or failed.
+    pub(super) async fn listen(self: Arc<Self>, mut answered: Option<oneshot::Sender<()>>) {
         let mut decoder = Decoder::shared(self.connection.limits.message_bytes);
         let mut attempt = 0;
         loop {
-            match self.get(&mut decoder).await {
+            let stream = self.get(&mut decoder).await;
+            drop(answered.take());
+            match stream {
                 Err(failure) if is_final(&failure) => return,
                 Err(_) => {}
                 Ok(mut response) => {
