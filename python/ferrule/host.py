@@ -7,13 +7,14 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from ferrule import background
 from ferrule.catalog.context import Context, InputReader
 from ferrule.declarations import Source
 from ferrule.policy.approval import Approver
 from ferrule.policy.events import Event, Reporter
 from ferrule.policy.gate import Gate
 from ferrule.policy.options import load_options
-from ferrule.protocol.client import Client, Elicitor
+from ferrule.protocol.client import Client, Elicitor, Login
 from ferrule.session import Session
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ class Host:
         *,
         approve: Approver | None = None,
         elicit: Elicitor | None = None,
+        login: Login | None = None,
         read_input: InputReader | None = None,
         on_event: Callable[[Event], object] | None = None,
         tools: Sequence[Callable[..., Any]] = (),
@@ -40,6 +42,7 @@ class Host:
         self.options = load_options(provider=name, **options)
         self._approve = approve
         self._elicit = elicit
+        self._login = login
         self._read_input = read_input
         self._on_event = on_event
         self._functions = tuple(tools)
@@ -47,12 +50,29 @@ class Host:
 
     def session(self, source: SourceLike, *, tools: Sequence[Callable[..., Any]] = ()) -> Session:
         """A session, which connects when it is entered. `tools` are Python functions to offer beside the host's."""
-        files = Source(source, max_bytes=self.options.limits.max_declaration_bytes)
-        return Session(files, self._context, (*self._functions, *tools))
+        return Session(self._source(source), self._context, (*self._functions, *tools))
+
+    async def login(self, source: SourceLike, server: str, *, scopes: Sequence[str] = ()) -> None:
+        """Sign in to one remote server now, by way of the `login` callback. `scopes` are asked for as well."""
+        from ferrule.catalog.login import log_in
+
+        files = self._source(source)
+        await background.run(log_in(files, self._context(files), server, scopes))
+
+    async def logout(self, source: SourceLike, server: str) -> bool:
+        """Delete and revoke one remote server's tokens. Returns whether there were any."""
+        from ferrule.catalog.login import log_out
+
+        files = self._source(source)
+        return await background.run(log_out(files, self._context(files), server))
+
+    def _source(self, source: SourceLike) -> Source:
+        return Source(source, max_bytes=self.options.limits.max_declaration_bytes)
 
     def _context(self, source: Source) -> Context:
         gate = Gate(self._approve, Reporter(self.options.home, source.path, self._on_event))
-        return Context(self.options, gate, Client(self._elicit), self._read_input, self._clock, self._provider)
+        client = Client(self._elicit, self._login)
+        return Context(self.options, gate, client, self._read_input, self._clock, self._provider)
 
 
 def connect(source: SourceLike, **options: Any) -> Session:

@@ -13,6 +13,7 @@ from ferrule import background
 from ferrule.catalog.catalog import Catalog
 from ferrule.catalog.context import Context
 from ferrule.catalog.diagnostics import Diagnostic
+from ferrule.catalog.library import Library
 from ferrule.catalog.local import LocalTools
 from ferrule.catalog.states import State
 from ferrule.declarations import Declarations, Source
@@ -51,6 +52,7 @@ class Session:
         self.call = self.registry.call
         self._parent = parent
         self._agent: tuple[Declarations, Agent] | None = None
+        self._library = Library(self._catalog)
         self._children: set[Session] = set()
         self._pid = os.getpid()
 
@@ -84,10 +86,37 @@ class Session:
             self._agent = self.declarations, agent
         return self._agent[1]
 
+    async def list_resources(self, server: str, *, timeout: float | None = None) -> list[dict[str, Any]]:
+        """A server's resources, each with a `uri` and a `name`."""
+        return await background.run(self._library.list_all(server, "resources/list", timeout))
+
+    async def list_resource_templates(self, server: str, *, timeout: float | None = None) -> list[dict[str, Any]]:
+        """Patterns of further resources, each with a `uriTemplate`."""
+        return await background.run(self._library.list_all(server, "resources/templates/list", timeout))
+
+    async def read_resource(self, server: str, uri: str, *, timeout: float | None = None) -> list[dict[str, Any]]:
+        """A resource's parts, each with a `uri` and either `text` or a Base64 `blob`."""
+        return await background.run(self._library.read_resource(server, uri, timeout))
+
+    async def list_prompts(self, server: str, *, timeout: float | None = None) -> list[dict[str, Any]]:
+        """A server's prompts, each with a `name` and perhaps `arguments`."""
+        return await background.run(self._library.list_all(server, "prompts/list", timeout))
+
+    async def get_prompt(
+        self, server: str, name: str, arguments: Mapping[str, str] | None = None, *, timeout: float | None = None
+    ) -> dict[str, Any]:
+        """A prompt, filled in: its `description` and `messages`."""
+        return await background.run(self._library.get_prompt(server, name, arguments, timeout))
+
     async def run(self, prompt: str, **options: Any) -> Answer:
         """One turn: refresh, then let the model use the tools until it answers. `options` are `Agent.run`'s."""
         await self.refresh()
         return await self.agent.run(self.registry, prompt, **options)
+
+    def child(self, folder: Path) -> Session:
+        """A subagent's session, not yet opened. It has its own authority and connections."""
+        source = Source(folder, max_bytes=self.options.limits.max_declaration_bytes)
+        return Session(source, self._context_for, parent=self)
 
     async def refresh(self) -> None:
         """Bring servers and tools in step with the files, and retry those that are due."""
@@ -127,8 +156,7 @@ class Session:
         _open.discard(self)
 
     async def _run_child(self, folder: Path, prompt: str) -> str:
-        source = Source(folder, max_bytes=self.options.limits.max_declaration_bytes)
-        child = Session(source, self._context_for, parent=self)
+        child = self.child(folder)
         self._children.add(child)
         try:
             async with child:

@@ -49,6 +49,23 @@ class SyncSession:
             return self.session.registry.call_blocking(name, arguments, timeout)
         return background.wait(self.session.call(name, arguments, timeout=timeout, on_progress=on_progress))
 
+    def list_resources(self, server: str, *, timeout: float | None = None) -> list[dict[str, Any]]:
+        return background.wait(self.session.list_resources(server, timeout=timeout))
+
+    def list_resource_templates(self, server: str, *, timeout: float | None = None) -> list[dict[str, Any]]:
+        return background.wait(self.session.list_resource_templates(server, timeout=timeout))
+
+    def read_resource(self, server: str, uri: str, *, timeout: float | None = None) -> list[dict[str, Any]]:
+        return background.wait(self.session.read_resource(server, uri, timeout=timeout))
+
+    def list_prompts(self, server: str, *, timeout: float | None = None) -> list[dict[str, Any]]:
+        return background.wait(self.session.list_prompts(server, timeout=timeout))
+
+    def get_prompt(
+        self, server: str, name: str, arguments: Mapping[str, str] | None = None, *, timeout: float | None = None
+    ) -> dict[str, Any]:
+        return background.wait(self.session.get_prompt(server, name, arguments, timeout=timeout))
+
     def run(self, prompt: str, **options: Any) -> Answer:
         return background.wait(self.session.run(prompt, **options))
 

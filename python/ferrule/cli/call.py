@@ -9,12 +9,13 @@ from typing import Any
 import click
 
 from ferrule.cli.common import host_flags, opened, source_argument
-from ferrule.cli.output import show, show_json
+from ferrule.cli.output import say, show, show_json
 from ferrule.cli.values import json_object, typed
 from ferrule.errors import UsageError
 from ferrule.protocol.lenient import as_dict
 from ferrule.protocol.results import ToolResult
 
+_FIELDS = ("text", "content", "structured", "is_error", "schema_error")
 _EXAMPLES = """\b
 Examples:
   ferrule call examples/calc multiply a=6 b=7
@@ -46,9 +47,11 @@ def command(
             result = await session.call(tool, arguments, timeout=timeout)
             # Before the servers close, which can take a moment.
             if as_json:
-                show_json({field: getattr(result, field) for field in ("text", "content", "structured", "is_error")})
+                show_json({field: getattr(result, field) for field in _FIELDS})
             else:
                 show(result.text)
+            if result.schema_error:
+                say(f"warning: {result.schema_error}")
             return result
 
     sys.exit(1 if asyncio.run(call()).is_error else 0)

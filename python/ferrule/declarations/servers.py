@@ -50,9 +50,11 @@ _OAUTH = {
     "private_key": NAME,
     "signing_algorithm": NAME,
     "client_metadata_url": NAME,
+    "issuer": NAME,
+    "redirect_uri": NAME,
     "scopes": _NAMES,
 }
-_OAUTH_SPELLINGS = {"clientId": "client_id", "clientSecret": "client_secret"}
+_OAUTH_SPELLINGS = {"clientId": "client_id", "clientSecret": "client_secret", "redirectUri": "redirect_uri"}
 _COMMON = {
     "enabled": FLAG.about("A disabled server is checked but never started."),
     "command": NAME.about("The executable: a path, or a name on PATH. No shell is used."),

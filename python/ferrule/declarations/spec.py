@@ -31,6 +31,8 @@ class OAuthSpec:
     private_key: str | None = field(default=None, repr=False)
     signing_algorithm: str = "RS256"
     client_metadata_url: str | None = None
+    issuer: str | None = None
+    redirect_uri: str | None = None
     scopes: tuple[str, ...] = ()
 
 

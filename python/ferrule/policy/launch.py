@@ -23,7 +23,7 @@ from ferrule.policy.options import HostOptions
 from ferrule.policy.secrets import register, register_args, scrub, shown_args, shown_command, shown_url
 from ferrule.policy.variables import Expander, FullExpander, has_references, references, without_defaults
 
-_OAUTH_TEXTS = ("client_id", "client_secret", "private_key", "client_metadata_url")
+_OAUTH_TEXTS = ("client_id", "client_secret", "private_key", "client_metadata_url", "issuer", "redirect_uri")
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _NO_OAUTH = OAuthSpec()
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 from ferrule._core import Failure, Reply
@@ -60,7 +61,7 @@ class Exchange:
                 # Turned away unrun: the tool's `x-mcp-header` annotations have changed since we listed it.
                 relisted = True
                 await self._within(due, self.server.relist())
-            elif await self._within(due, link.transport.recover(link.connection, outcome, attempt)):
+            elif await self._within(due, self._recover(link, outcome, attempt)):
                 attempt += 1
             else:
                 raise translate(outcome, self.server.spec.id, self._action, self._limit)
@@ -76,6 +77,10 @@ class Exchange:
             return link, await link.connection.request(template, self.arguments, left, self.progress)
         except Failure as failure:
             return link, failure.with_traceback(None)
+
+    async def _recover(self, link: Link, failure: Failure, attempt: int) -> bool:
+        mend = partial(link.transport.recover, link.connection, failure, attempt)
+        return await self.server.client.signed_in(link.transport, mend)
 
     async def _inputs(self, result: dict[str, Any], rounds: int) -> dict[str, Any]:
         """What to add to the request for its next round."""

@@ -22,7 +22,7 @@ async def listen(link: Link, client: Client, notified: Callable[[str], None]) ->
     """Returns when the connection has ended. `notified` gets each notification's method."""
     answering: dict[str, asyncio.Task[None]] = {}
     wanted = _changes_on_offer(link)
-    subscription = [background.start(_subscribe(link, wanted, notified))] if link.modern and wanted else []
+    subscription = [background.start(_subscribe(link, wanted))] if link.modern and wanted else []
     try:
         while (message := await link.connection.next_event()) is not None:
             answering = {key: task for key, task in answering.items() if not task.done()}
@@ -30,6 +30,9 @@ async def listen(link: Link, client: Client, notified: Callable[[str], None]) ->
                 busy = len(answering) >= _MOST_OPEN_REQUESTS
                 answer = background.start(_answer(link, client, message, busy=busy))
                 answering[repr(message["id"])] = answer
+            elif message["method"] == "notifications/subscriptions/acknowledged":
+                # Until now nobody was listening. One notice serves for all kinds: it also empties the cache.
+                notified(f"notifications/{wanted[0] if wanted else 'resources'}/list_changed")
             elif message["method"] != "notifications/cancelled":
                 notified(str(message["method"]))
             elif withdrawn := answering.get(repr(as_dict(message.get("params")).get("requestId"))):
@@ -59,7 +62,7 @@ def _changes_on_offer(link: Link) -> list[str]:
     ]
 
 
-async def _subscribe(link: Link, kinds: list[str], notified: Callable[[str], None]) -> None:
+async def _subscribe(link: Link, kinds: list[str]) -> None:
     """A modern server reports changes only while this request is open."""
     params = {"notifications": {f"{kind}ListChanged": True for kind in kinds}}
     pause = 1
@@ -71,6 +74,3 @@ async def _subscribe(link: Link, kinds: list[str], notified: Callable[[str], Non
                 return
         await asyncio.sleep(pause)
         pause = min(pause * 2, _LONGEST_PAUSE)
-        # Nobody was listening in between.
-        for kind in kinds:
-            notified(f"notifications/{kind}/list_changed")

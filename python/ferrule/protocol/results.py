@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ferrule._core import Reply
+from ferrule.definitions import expanded
 from ferrule.protocol.lenient import as_dict
 
 
@@ -64,7 +65,7 @@ class ToolResult:
     @property
     def schema_error(self) -> str | None:
         """How the structured content breaks the tool's output schema, or why that is unknown. Checked when read."""
-        schema = self._definition.get("outputSchema") if self._definition else None
+        schema = expanded(self._definition).get("outputSchema") if self._definition else None
         if self.is_error or not schema or not isinstance(schema, dict):
             return None
         if "structuredContent" not in self.raw:

@@ -20,7 +20,7 @@ from ferrule.protocol.failures import translate
 from ferrule.protocol.handshake import Handshake
 from ferrule.protocol.link import Link
 from ferrule.protocol.listener import listen
-from ferrule.protocol.listing import ToolList, read_pages
+from ferrule.protocol.listing import LISTING_DEPTH, ToolList, read_pages
 from ferrule.protocol.transport import Transport
 
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.1, 5.0
@@ -47,6 +47,8 @@ class Server:
         self.on_tools: Callable[[], None] = lambda: None
         #: Called before a restart, which it may refuse by raising.
         self.before_restart: Callable[[], None] = lambda: None
+        #: How long its latest start took, to the end of the handshake, and then its listing.
+        self.start_seconds = self.list_seconds = 0.0
         self._reporter = reporter
         self._handshake = Handshake(transport, client.capabilities)
         self._lists_tools = True
@@ -105,19 +107,25 @@ class Server:
         self.before_restart()
         if self._handshake.connection is not None:
             await self._handshake.connection.close()
-        async with self._discovery_slot() if self._lists_tools else nullcontext():
-            self._started_at = time.monotonic()
-            link = await self._discover()
+        # A person who is signing in is under no connect timeout, and holds no slot.
+        link = await self.client.signed_in(self.transport, self._discover_in_turn)
         self._reporter.report("connected", self.spec.id, protocol=link.version, summary=self.transport.launch.summary)
         return link
+
+    async def _discover_in_turn(self) -> Link:
+        async with self._discovery_slot() if self._lists_tools else nullcontext():
+            self._started_at = time.monotonic()
+            return await self._discover()
 
     async def _discover(self) -> Link:
         try:
             async with asyncio.timeout(self.spec.connect_timeout_seconds):
                 link = await self._handshake.open()
+                self.start_seconds = time.monotonic() - self._started_at
                 attending = background.start(self._attend(link))
                 if self._lists_tools:
                     await self._update_tools(link)
+                    self.list_seconds = time.monotonic() - self._started_at - self.start_seconds
         except BaseException as error:
             connection = self._handshake.connection
             if connection is not None:
@@ -185,7 +193,7 @@ class Server:
     async def _update_tools(self, link: Link) -> None:
         async def fetch(params: dict[str, Any]) -> dict[str, Any]:
             try:
-                return await link.request("tools/list", params)
+                return await link.request("tools/list", params, depth=LISTING_DEPTH)
             except Failure as failure:
                 raise translate(failure, self.spec.id, "tools/list") from None
 
@@ -211,6 +219,8 @@ class Server:
             await self._handshake.connection.close()
         if unfinished := [task for task in (*running, self._attending) if task is not None and not task.done()]:
             await asyncio.wait(unfinished)
+        if self.transport.auth is not None:
+            await self.transport.auth.settle()
 
     def _closed_error(self) -> FerruleError:
         return UsageError("this server was closed: its session ended, or its declaration changed", server=self.spec.id)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ferrule._core import Connection, Failure
 from ferrule.declarations import ServerSpec
@@ -12,6 +12,9 @@ from ferrule.errors import ConnectError
 from ferrule.policy.launch import Launch
 from ferrule.policy.options import HostOptions
 from ferrule.protocol.listing import ToolList
+
+if TYPE_CHECKING:
+    from ferrule.protocol.oauth import Authoriser
 
 Headers = list[tuple[str, str]]
 
@@ -21,6 +24,8 @@ class Transport(ABC):
     probes = True
     #: How long `server/discover` may go unanswered before `initialize` is tried. None waits for the answer.
     probe_patience: float | None = None
+    #: Set where OAuth could apply.
+    auth: Authoriser | None = None
 
     def __init__(self, spec: ServerSpec, launch: Launch, options: HostOptions) -> None:
         self.spec = spec
@@ -67,4 +72,4 @@ def for_launch(spec: ServerSpec, launch: Launch, options: HostOptions) -> Transp
         return StdioTransport(spec, launch, options)
     from ferrule.protocol import remote
 
-    return remote.HttpTransport(spec, launch, options, None)
+    return remote.HttpTransport(spec, launch, options)
