@@ -166,3 +166,22 @@ async def test_a_secret_reaches_the_direct_caller_and_nothing_else(start, about,
         await session.call("p__crash", {"last_words": secret})
     assert caught.value.stderr == "[redacted] /ordinary/path\n[redacted]"
     assert not any(secret in path.read_text() for path in (home / "logs").iterdir())
+
+
+async def test_only_a_sample_of_stray_output_is_logged(session, home):
+    assert (await raw(session, "x\n" * 100_000 + line())).text == "ok"
+    assert 0 < (home / "logs" / "mcp-stderr.log").read_text().count("[p stdout] x") < 10_000
+
+
+async def test_calls_cancelled_behind_a_stalled_server_are_never_sent(session, about):
+    pid = (await about(session))["pid"]
+    os.kill(pid, signal.SIGSTOP)
+    blocker = asyncio.create_task(session.call("p__echo", {"text": "x" * 3_000_000}))
+    calls = [asyncio.create_task(session.call("p__echo", {"text": str(n)})) for n in range(20_000)]
+    await asyncio.sleep(0)
+    for call in reversed(calls[1:-1]):
+        call.cancel()
+    os.kill(pid, signal.SIGCONT)
+    await asyncio.gather(blocker, calls[0], calls[-1])
+    sent = [m["params"].get("arguments") for m in (await about(session))["received"][-3:-1]]
+    assert sent == [{"text": "0"}, {"text": "19999"}]

@@ -1,6 +1,7 @@
 //! The one background runtime that serves every connection.
 
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use tokio::runtime::{Builder, Runtime};
 
@@ -15,7 +16,13 @@ pub fn get() -> &'static Runtime {
         crate::stdio::reserve_descriptors();
         // Half the cores are left to the caller and the servers.
         let workers = std::thread::available_parallelism().map_or(1, |cores| cores.get() / 2).clamp(1, 4);
-        let runtime = Builder::new_multi_thread().worker_threads(workers).thread_name("ferrule").enable_all().build();
+        let mut builder = Builder::new_multi_thread();
+        let runtime = builder
+            .worker_threads(workers)
+            .thread_keep_alive(Duration::from_millis(500))
+            .thread_name("ferrule")
+            .enable_all()
+            .build();
         Box::leak(Box::new(runtime.expect("the system refused ferrule a thread or a descriptor")))
     })
 }

@@ -8,6 +8,9 @@ use super::repair::repair;
 use super::skim::{Skim, request_id};
 use super::{Failure, Outcome, Reply};
 
+/// ferrule sends no batches, so a longer array is not an answer to one.
+const LARGEST_BATCH: usize = 1024;
+
 #[derive(Debug)]
 pub enum Message {
     /// `id` is missing when the server sent null, or something that we never used.
@@ -28,6 +31,9 @@ pub enum Message {
 }
 
 pub fn scan(json: &Bytes, max_depth: usize) -> Message {
+    if !matches!(json.trim_ascii_start().first(), Some(b'{' | b'[')) {
+        return Message::Noise;
+    }
     // Only a message with that many brackets can be that deep.
     if memchr2_iter(b'{', b'[', json).nth(max_depth).is_some() && Skim::of(json).deepest() > max_depth {
         return unreadable(json, format!("the reply nests deeper than {max_depth} levels (limits.max_json_depth)"));
@@ -65,7 +71,7 @@ impl Reader<'_> {
     fn batch(&mut self) -> Result<Message, JiterError> {
         let mut messages = Vec::new();
         let mut next = self.jiter.known_array()?;
-        while next == Some(Peek::Object) {
+        while next == Some(Peek::Object) && messages.len() < LARGEST_BATCH {
             messages.push(self.value()?);
             next = self.jiter.array_step()?;
         }

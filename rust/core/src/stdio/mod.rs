@@ -16,6 +16,7 @@ use std::path::PathBuf;
 use std::pin::Pin;
 use std::process::Stdio;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Poll, ready};
 use std::time::Duration;
 
@@ -36,6 +37,8 @@ const AFTER_HANG_UP: Duration = Duration::from_secs(1);
 const AFTER_TERMINATE: Duration = Duration::from_secs(2);
 /// A dying process closes its pipes and exits at nearly the same time; this is the wait for the other half.
 const SETTLE: Duration = Duration::from_millis(250);
+/// The log gets a sample of stray output; writing all of a flood would hold up every other server.
+const STRAYS_LOGGED_A_READ: usize = 32;
 
 pub struct Launch {
     /// Names the server in the log.
@@ -129,8 +132,10 @@ async fn supervise(
 
 async fn read_messages(output: ChildStdout, connection: &Connection, stderr: &Lock<Stderr>) {
     let mut lines = Lines::new(connection.limits.message_bytes);
+    let strays = AtomicUsize::new(0);
     let mut handle = |line| match line {
         Line::Whole(json) if connection.receive(&json) => {}
+        Line::Whole(_) if strays.fetch_add(1, Relaxed) >= STRAYS_LOGGED_A_READ => {}
         Line::Whole(noise) => stderr.lock().stray_output(&noise),
         Line::Oversized(id) => connection.oversized(id),
         Line::Endless => {
@@ -143,6 +148,7 @@ async fn read_messages(output: ChildStdout, connection: &Connection, stderr: &Lo
     let mut widener = sys::Widener::of(&output);
     drain(output, |chunk| {
         widener.saw(chunk.len());
+        strays.store(0, Relaxed);
         gather::begin();
         lines.feed(chunk, &mut handle);
         gather::end();
@@ -165,9 +171,8 @@ async fn drain(mut pipe: impl AsyncRead + Unpin, mut take: impl FnMut(&[u8])) {
         });
         match length.await {
             Ok(0) | Err(_) => return,
-            // A flood must not keep other servers waiting.
-            Ok(length) if length >= 32 << 10 => tokio::task::yield_now().await,
-            Ok(_) => {}
+            // Neither a flood, nor a server that answers before its pipe is read again, may keep the others waiting.
+            Ok(_) => tokio::task::yield_now().await,
         }
     }
 }

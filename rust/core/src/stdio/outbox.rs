@@ -1,6 +1,6 @@
 //! Writes to a server's stdin: on the calling thread while the pipe has room, else from the runtime, in order.
 
-use std::collections::VecDeque;
+use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -29,10 +29,17 @@ pub struct Outbox {
     pub closing: SetOnce<()>,
 }
 
+/// A request's place is its id, so that it can be found and withdrawn. A notice follows all that was sent before it.
+type Place = (u64, u64);
+/// The place of a frame that is partly written.
+const BEGUN: Place = (0, 0);
+
 #[derive(Default)]
 struct Queue {
     pipe: Option<Stdin>,
-    backlog: VecDeque<Frame>,
+    backlog: BTreeMap<Place, Frame>,
+    /// The highest id so far, and how many notices there have been.
+    last_place: Place,
     /// How much of the first frame is in the pipe. A begun frame is always finished, so frames never interleave.
     written: usize,
     notice_bytes: usize,
@@ -74,7 +81,8 @@ impl Queue {
     /// Offers `write` the start of the backlog, if there is one and a pipe for it.
     fn write<T>(&mut self, write: impl FnOnce(&mut Stdin, &[IoSlice]) -> T) -> Option<T> {
         let mut parts = [IoSlice::new(&[]); FRAMES_A_WRITE];
-        let count = parts.iter_mut().zip(&self.backlog).map(|(part, frame)| *part = IoSlice::new(&frame.body)).count();
+        let count =
+            parts.iter_mut().zip(self.backlog.values()).map(|(part, frame)| *part = IoSlice::new(&frame.body)).count();
         parts[..count].first_mut()?.advance(self.written);
         Some(write(self.pipe.as_mut()?, &parts[..count]))
     }
@@ -91,10 +99,23 @@ impl Queue {
 
     fn advance(&mut self, written: usize) {
         self.written += written;
-        while let Some(frame) = self.backlog.pop_front_if(|frame| frame.body.len() <= self.written) {
+        while self.written > 0
+            && let Some((_, frame)) = self.backlog.pop_first()
+        {
+            if self.written < frame.body.len() {
+                self.backlog.insert(BEGUN, frame);
+                return;
+            }
             self.written -= frame.body.len();
             self.notice_bytes -= notice_bytes(&frame);
         }
+    }
+
+    fn push(&mut self, frame: Frame) {
+        let (newest, notices) = self.last_place;
+        self.last_place = frame.id.map_or((newest, notices + 1), |id| (newest.max(id), notices));
+        self.notice_bytes += notice_bytes(&frame);
+        self.backlog.insert(frame.id.map_or(self.last_place, |id| (id, 0)), frame);
     }
 }
 
@@ -106,22 +127,14 @@ impl Wire for Outbox {
         if frame.id.is_none() && queue.notice_bytes > MOST_WAITING_NOTICE_BYTES {
             return;
         }
-        queue.notice_bytes += notice_bytes(&frame);
-        queue.backlog.push_back(frame);
+        queue.push(frame);
         if !gathered || queue.backlog.len().is_multiple_of(MOST_GATHERED) {
             queue.write_now();
         }
     }
 
     fn withdraw(&self, id: u64) -> Withdrawn {
-        let mut queue = self.queue.lock();
-        match queue.backlog.iter().position(|frame| frame.id == Some(id)) {
-            Some(place) if place > 0 || queue.written == 0 => {
-                queue.backlog.remove(place);
-                Withdrawn::NeverSent
-            }
-            _ => Withdrawn::Sent,
-        }
+        self.queue.lock().backlog.remove(&(id, 0)).map_or(Withdrawn::Sent, |_| Withdrawn::NeverSent)
     }
 
     fn close(&self) {
