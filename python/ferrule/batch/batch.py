@@ -12,7 +12,9 @@ from dataclasses import fields, replace
 from functools import partial
 from typing import Any, Self
 
+from ferrule import background
 from ferrule.batch.approvals import Approvals
+from ferrule.batch.breaker import Breaker
 from ferrule.batch.job import Job, agent_digest, digest, model_digest
 from ferrule.batch.output import Output
 from ferrule.batch.records import Record, Summary
@@ -28,14 +30,8 @@ from ferrule.host import Host, SourceLike
 
 _log = logging.getLogger("ferrule.batch")
 _SETTINGS = [field.name for field in fields(Settings)]
-#: Errors that come of what one row holds, and so say nothing of the next.
-_ROWS_OWN = frozenset(("BadRow", "ToolError", "RpcError", "UnknownToolError", "StepLimitError", "ContextFullError"))
 #: Rows that wait for nothing must still let a signal or a progress report in.
 _ROWS_A_TURN = 16
-
-
-class BatchStoppedError(FerruleError):
-    """So many rows in a row failed that the rest were not tried."""
 
 
 class Batch:
@@ -131,12 +127,16 @@ class Batch:
             self._stack.callback(self._output.close)
         spool = Spool()
         self._stack.callback(spool.close)
-        spool.fill(*self._input)
+        if isinstance(self._input[0], str | os.PathLike):
+            await background.in_thread(spool.fill, *self._input)
+        else:
+            # The caller's generator may be tied to its thread.
+            spool.fill(*self._input)
 
         agent = agent_digest(declarations, host.options)
         model = model_digest(declarations, host.options) if spool.has_prompts else ""
         job = Job(spool.digest[:12], agent[:8], model[:6])
-        done = self._resume(job, spool.total)
+        done = await background.in_thread(self._resume, job, spool.total)
         self._work = partial(asyncio.sleep, 0)
         if self.summary.remaining:
             settings = replace(self.settings, concurrency=min(self.settings.concurrency, self.summary.remaining))
@@ -145,7 +145,8 @@ class Batch:
             await runner.open(host.session(self._source), needs)
             job = job._replace(tools=digest(sorted(runner.offer))[:6])
             self._check(job, "tools")
-            rows = self._dispatch(spool.rows(skip=done))
+            self._breaker = Breaker(self._max_failures, self.summary.remaining)
+            rows = self._breaker.watch(spool.rows(skip=done))
             if self._ray is None:
                 self._work = partial(self._run_here, runner, str(job), rows, settings.concurrency)
             else:
@@ -178,14 +179,6 @@ class Batch:
         self._task = asyncio.ensure_future(self._work())
         return self._task
 
-    def _dispatch(self, rows: Iterator[Row]) -> Iterator[Row]:
-        # Failures are counted in the order that rows started in: quick ones would bunch ahead of slow successes.
-        self._places: dict[int, int] = {}
-        self._failed = bytearray(self.summary.remaining)
-        for place, row in enumerate(rows):
-            self._places[row.number] = place
-            yield row
-
     async def _run_here(self, runner: Runner, job: str, rows: Iterator[Row], concurrency: int) -> None:
         async def work() -> None:
             for count, row in enumerate(rows, 1):
@@ -211,20 +204,11 @@ class Batch:
             self.summary.add(record)
             if self._reader:
                 self._reader.put(record)
-            self._count_failure(record)
+            if self.summary.remaining:
+                self._breaker.check(record)
         except FerruleError as error:
             self._stopped = error
             raise
-
-    def _count_failure(self, record: Record) -> None:
-        place, fault, most = self._places.pop(record["row"]), record["error"], self._max_failures
-        if fault and most and fault["type"] not in _ROWS_OWN:
-            self._failed[place] = 1
-            if self.summary.remaining and b"\1" * most in self._failed[max(place - most, 0) : place + most]:
-                raise BatchStoppedError(
-                    f"stopped early, as {most} rows in a row failed: {fault['message']}\n"
-                    "Fix that, then run it again with --retry-errors; --max-failures 0 never stops"
-                )
 
 
 class _Reader:

@@ -9,7 +9,9 @@ from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import fields
+from functools import partial
 from itertools import islice
+from time import monotonic
 from typing import Any
 
 import ray
@@ -32,8 +34,8 @@ from ferrule.policy.options import HostOptions
 _MOST_LOSSES = 3
 _CLOSING_SECONDS = 10
 _SLOW_START_SECONDS = 30
-#: A worker holds this many rows for each that it runs, so that it never waits for the next.
-_AHEAD = 3
+#: A worker is handed this many seconds of rows ahead of need. More would leave others idle at the end.
+_AHEAD_SECONDS = 0.1
 
 
 class Cluster:
@@ -70,7 +72,8 @@ class Cluster:
         if not ray.is_initialized():
             os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
             try:
-                ray.init(self._address, logging_level=logging.ERROR, log_to_driver=False)
+                quietly = partial(ray.init, logging_level=logging.ERROR, log_to_driver=False)
+                await background.in_thread(quietly, self._address)
             except (OSError, ValueError, RuntimeError) as error:
                 raise ConnectError(f"cannot reach Ray at {self._address}: {error}") from None
             self._owns_connection = True
@@ -104,7 +107,7 @@ class Cluster:
         while True:
             actor, held = await self._hire(settings), dict[int, Row]()
             try:
-                await self._feed(actor, held, _AHEAD * settings.concurrency)
+                await self._feed(actor, held, settings.concurrency)
             except RayError as error:
                 self._actors.discard(actor)
                 ray.kill(actor)
@@ -132,17 +135,21 @@ class Cluster:
                 raise type(refusal)(f"a worker cannot run the agent: {refusal}")
             return actor
 
-    async def _feed(self, actor: Any, held: dict[int, Row], most: int) -> None:
+    async def _feed(self, actor: Any, held: dict[int, Row], concurrency: int) -> None:
+        start, finished = monotonic(), 0
         while True:
             await self._room()
-            fresh = [self._returned.popleft() for _ in range(min(most - len(held), len(self._returned)))]
-            fresh += islice(self._rows, most - len(held) - len(fresh))
+            ahead = int(finished * _AHEAD_SECONDS / max(monotonic() - start, _AHEAD_SECONDS))
+            wanted = max(concurrency + ahead - len(held), 0)
+            fresh = [self._returned.popleft() for _ in range(min(wanted, len(self._returned)))]
+            fresh += islice(self._rows, wanted - len(fresh))
             held.update((row.number, row) for row in fresh)
             self._held += len(fresh)
             if held:
                 for record in await actor.exchange.remote(self._job, fresh):
                     del held[record["row"]]
                     self._held -= 1
+                    finished += 1
                     self._deliver(record)
             elif self._held:
                 self._changed.clear()

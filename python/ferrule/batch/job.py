@@ -55,7 +55,7 @@ def agent_digest(declarations: Declarations, options: HostOptions) -> str:
 def model_digest(declarations: Declarations, options: HostOptions) -> str:
     """The endpoint's address is left out: a local server may come back on another port."""
     model = declarations.manifest.model
-    provider = options.provider or model.provider
+    provider = options.provider or ("fake" if options.fake_script else model.provider)
     script = options.fake_script or model.fake_script
     if provider == "fake" and not (options.model or options.base_url):
         return digest(["fake", script and _file_digest(script)])
@@ -98,7 +98,9 @@ def _file_digest(path: Path) -> str | None:
 def _plain(value: Any) -> object:
     """Without paths, line numbers, or any order that differs from one process to the next."""
     if is_dataclass(value):
-        return {field.name: _plain(getattr(value, field.name)) for field in fields(value) if field.compare}
+        # Defaults are left out, so that a release with one more setting can resume an older one's job.
+        given = ((field, getattr(value, field.name)) for field in fields(value) if field.compare)
+        return {field.name: _plain(item) for field, item in given if item not in (field.default, {})}
     if isinstance(value, Mapping):
         return sorted((str(key), _plain(item)) for key, item in value.items())
     if isinstance(value, set | frozenset):

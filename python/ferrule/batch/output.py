@@ -22,7 +22,7 @@ from ferrule.batch.records import VERSION, Record
 from ferrule.errors import FerruleError, UsageError
 
 _START = b'{"version":%d,"job":"' % VERSION
-_HEAD = re.compile(re.escape(_START) + rb'([^"]*)","row":(\d+),"status":"(ok|error)",')
+_HEAD = re.compile(re.escape(_START) + rb'([^"]*)","row":([1-9]\d*),"status":"(ok|error)",')
 _BUFFER = 1 << 20
 
 
@@ -52,12 +52,13 @@ class Output:
     def scan(self, done: bytearray, *, retry_errors: bool) -> None:
         """Mark the number of each row that need not run again."""
         jobs: dict[bytes, bool] = {}
+        size = self._size()
         with self._reading() as lines:
             for number, line in enumerate(lines, 1):
                 start, self._end = self._end, self._end + len(line)
-                if (head := _HEAD.match(line)) and line.endswith(b"}\n") and 0 not in line:
+                if self._end < size and (head := _HEAD.match(line)) and line.endswith(b"}\n") and 0 not in line:
                     job, row, status = head.groups()
-                elif parsed := self._parse(line, number):
+                elif parsed := self._parse(line, number, is_ours=bool(jobs)):
                     job, row, status = parsed
                 else:
                     self._dropped.add(start)
@@ -116,15 +117,17 @@ class Output:
                 with suppress(OSError):
                     self._path.unlink()
 
-    def _parse(self, line: bytes, number: int) -> tuple[bytes, bytes, bytes] | None:
-        """A line that is not as it was written. None is for one that a crash has damaged."""
+    def _parse(self, line: bytes, number: int, *, is_ours: bool) -> tuple[bytes, bytes, bytes] | None:
+        """The last line, or one that is not as it was written. None is for one that a crash has damaged."""
         text = line.removeprefix(b"\xef\xbb\xbf").strip()
         try:
             record = loads(text)
         except ValueError:
             # A power cut can leave zeros in place of what was last written.
             head = text.partition(b"\0")[0][: len(_START)]
-            if _START.startswith(head) and (head or number > 1 or not text.strip(b"\0")):
+            if _START.startswith(head) and (head or is_ours or not text.strip(b"\0")):
+                return None
+            if is_ours and not line.endswith(b"\n"):
                 return None
             record = None
         match record:
@@ -132,9 +135,8 @@ class Output:
                 raise UsageError(f"{self.name} was written by a newer ferrule (format {version}); upgrade to resume it")
             case {"version": int(), "job": str(job), "row": int(row), "status": "ok" | "error" as status} if row > 0:
                 return job.encode(), b"%d" % row, status.encode()
-        raise UsageError(
-            f"line {number} of {self.name} is not a batch's result, so it was left alone; choose another -o"
-        )
+        advice = "remove the line" if is_ours else "choose another output"
+        raise UsageError(f"line {number} of {self.name} is not a batch's result; {advice}")
 
     def _rewrite(self) -> None:
         path = self._path.with_name(f".{self._path.name}.mending")

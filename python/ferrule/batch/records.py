@@ -59,7 +59,7 @@ class Timings:
     throttled: float = 0
 
 
-def fault_of(error: Exception) -> Fault:
+def fault_of(error: BaseException) -> Fault:
     blame: Blame = next((blame for kind, blame in _BLAME if isinstance(error, kind)), "infrastructure")
     known = error if isinstance(error, FerruleError) else FerruleError(repr(error))
     return {"kind": blame, "type": type(error).__name__, "message": str(known)}

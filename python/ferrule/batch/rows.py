@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from numbers import Integral
 from string import Formatter
 from typing import Any, NamedTuple
 
@@ -63,7 +64,9 @@ def fields_of(entry: Mapping[str, Any] | str, template: Template | None) -> Fiel
     row_id = entry.get("id")
     if isinstance(row_id, str):
         row_id = row_id.strip() or None
-    elif row_id is not None and type(row_id) is not int:
+    elif isinstance(row_id, Integral) and not isinstance(row_id, bool):
+        row_id = int(row_id)
+    elif row_id is not None:
         return None, None, None, None, "its id must be text or a whole number"
     try:
         if template:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 from collections.abc import Callable, Collection
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -114,7 +114,10 @@ class Runner:
             await self._agent.run(self._registry, row.prompt or "", raise_faults=True, into=answer)
         except _SubagentFault as carried:
             return fault_of(carried.error), None
-        except Exception as error:
+        except (Exception, asyncio.CancelledError) as error:
+            # A cancellation that nobody asked for is a tool's or a provider's bug, and must not lose the row.
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise asyncio.CancelledError from None
             fault = fault_of(error)
             if fault["kind"] == "input":
                 fault["message"] = f"line {row.line}: {fault['message']}"
@@ -130,7 +133,10 @@ class Runner:
         finally:
             answer.tool_seconds = perf_counter() - start
         answer.messages.append(result_message(call, result, self._agent.options.limits.max_result_chars))
-        structured = scrubbed(result.structured)
+        structured = None
+        # NaN is not JSON, though some servers send it.
+        with suppress(ValueError):
+            structured = scrubbed(result.structured)
         answer.output = scrub(result.text)
         if result.is_error:
             return {"kind": "tool", "type": "ToolError", "message": answer.output}, structured
