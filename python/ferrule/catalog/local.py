@@ -44,14 +44,16 @@ class LocalTools:
         """Runs on the background loop after each load. Raises DeclarationError."""
         tools = [*self._functions, *(self._subagent(each, authority, consent) for each in declarations.subagents)]
         problems: list[Problem] = []
-        for path in declarations.wasm:
-            try:
-                tools += await self._component(path, authority, consent)
-            except DeclarationError as error:
-                problems += error.problems
-        # An approval lasts as long as its tool is the same object.
-        unchanged = {tool: tool for tool in self.tools}
-        self.tools = [] if self._closed else [unchanged.get(tool, tool) for tool in tools]
+        try:
+            for path in declarations.wasm:
+                try:
+                    tools += await self._component(path, authority, consent)
+                except DeclarationError as error:
+                    problems += error.problems
+        finally:
+            # However this ends, no tool stays on under its old rule. One that is unchanged keeps its approval.
+            unchanged = {tool: tool for tool in self.tools}
+            self.tools = [] if self._closed else [unchanged.get(tool, tool) for tool in tools]
         if problems:
             raise DeclarationError(problems)
 
