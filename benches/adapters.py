@@ -17,6 +17,7 @@ import tempfile
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,10 +31,11 @@ RACES = {
     "openai-agents": ["MCPServerStdio"],
     "pydantic-ai": ["MCPToolset"],
     "langchain": ["MCPAdapter", "langchain-mcp-adapters"],
+    "langchain-callback": ["MCPAdapter", "langchain-mcp-adapters"],
 }
 TEXT = "a short reply"
 ROUNDS = 5
-SECONDS = 0.3
+SECONDS = 0.2
 
 
 async def ferrule_session(stack: AsyncExitStack, server: str) -> Any:
@@ -84,7 +86,9 @@ async def pydantic_ai(stack: AsyncExitStack, client: str, server: str) -> Call:
     return lambda: toolset.call_tool(name, {"text": TEXT}, context, tool)
 
 
-async def langchain(stack: AsyncExitStack, client: str, server: str) -> Call:
+async def langchain(stack: AsyncExitStack, client: str, server: str, *, listened_to: bool = False) -> Call:
+    from langchain_core.callbacks import AsyncCallbackHandler
+
     if client == "ferrule":
         from ferrule.adapters.langchain import tools
 
@@ -101,12 +105,18 @@ async def langchain(stack: AsyncExitStack, client: str, server: str) -> Call:
 
         own = MultiServerMCPClient({"s": {"transport": "stdio", "command": server, "args": []}})
         tool = echo(await load_mcp_tools(await stack.enter_async_context(own.session("s"))))
-    return lambda: tool.ainvoke({"type": "tool_call", "id": "c", "name": tool.name, "args": {"text": TEXT}})
+    config = {"callbacks": [AsyncCallbackHandler()]} if listened_to else None
+    return lambda: tool.ainvoke({"type": "tool_call", "id": "c", "name": tool.name, "args": {"text": TEXT}}, config)
 
 
 async def measure(framework: str, client: str, server: str) -> float:
     """The median round's microseconds of CPU a call. One more round warms up."""
-    prepare = {"openai-agents": openai_agents, "pydantic-ai": pydantic_ai, "langchain": langchain}[framework]
+    prepare = {
+        "openai-agents": openai_agents,
+        "pydantic-ai": pydantic_ai,
+        "langchain": langchain,
+        "langchain-callback": partial(langchain, listened_to=True),
+    }[framework]
     costs = []
     async with AsyncExitStack() as stack:
         call = await prepare(stack, client, server)

@@ -240,6 +240,23 @@ async def test_a_pydantic_ai_run_sees_edited_declarations(tmp_path):
     assert "p__echo" not in offered and told == "hello"
 
 
+@pytest.mark.parametrize("failed", [False, True])
+async def test_langchains_callbacks_hear_a_call_and_change_nothing(failed):
+    from langchain_core.tracers.context import collect_runs
+
+    from ferrule.adapters.langchain import tools
+
+    value = {"content": [{"type": "text", "text": "said"}], "isError": failed}
+    call = {"type": "tool_call", "id": "c1", "name": "p__result", "args": {"value": value}}
+    async with ferrule.connect(config(p=puppet())) as session:
+        (tool,) = (tool for tool in tools(session) if tool.name == "p__result")
+        unheard = await tool.ainvoke(call)
+        with collect_runs() as collector:
+            heard = await tool.ainvoke(call)
+    assert heard == unheard and (heard.content, heard.status) == ("said", "error" if failed else "success")
+    assert [run.name for run in collector.traced_runs] == ["p__result"]
+
+
 @pytest.mark.parametrize(
     ("package", "adapter"),
     [("agents", "openai_agents"), ("pydantic_ai", "pydantic_ai"), ("langchain_core", "langchain")],
