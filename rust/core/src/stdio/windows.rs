@@ -9,8 +9,8 @@ use win32job::{ExtendedLimitInfo, Job};
 
 use crate::lock::Lock;
 
-/// Ctrl-C at the console then reaches the host alone.
-const CREATE_NEW_PROCESS_GROUP: u32 = 0x200;
+/// Gives the server a hidden console of its own: Ctrl-C reaches the host alone, and a windowed host opens no windows.
+const CREATE_NO_WINDOW: u32 = 0x0800_0000;
 
 /// A server and all that it starts. Dropping it kills them.
 pub struct Group(Lock<Option<Job>>);
@@ -18,7 +18,7 @@ pub struct Group(Lock<Option<Job>>);
 impl Group {
     pub fn spawn(command: &mut Command) -> io::Result<(Child, Self)> {
         let job = Job::create_with_limit_info(ExtendedLimitInfo::new().limit_kill_on_job_close())?;
-        let child = command.creation_flags(CREATE_NEW_PROCESS_GROUP).kill_on_drop(true).spawn()?;
+        let child = command.creation_flags(CREATE_NO_WINDOW).kill_on_drop(true).spawn()?;
         job.assign_process(child.raw_handle().expect("the child has not been waited for") as isize)?;
         Ok((child, Self(Lock::new(Some(job)))))
     }
