@@ -38,8 +38,8 @@ class Host:
         **options: Any,
     ) -> None:
         """`options` are the host options, such as `workspace` and `allow_private`; they override `config.yaml`."""
-        name, self._provider = (provider, None) if isinstance(provider, str) else (None, provider)
-        self.options = load_options(provider=name, **options)
+        self.options = load_options(provider=provider if isinstance(provider, str) else None, **options)
+        self._provider = None if isinstance(provider, str) else provider
         self._approve = approve
         self._elicit = elicit
         self._login = login

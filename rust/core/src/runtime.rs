@@ -16,9 +16,12 @@ pub fn get() -> &'static Runtime {
         crate::stdio::reserve_descriptors();
         // Half the cores are left to the caller and the servers.
         let workers = std::thread::available_parallelism().map_or(1, |cores| cores.get() / 2).clamp(1, 4);
-        let mut builder = Builder::new_multi_thread();
-        let runtime = builder
+        let runtime = Builder::new_multi_thread()
             .worker_threads(workers)
+            // Past 256 ready servers the rest wait in the global queue, which by default is seldom looked at.
+            .global_queue_interval(2)
+            // On Windows each pipe is read on a thread of its own.
+            .max_blocking_threads(16_384)
             .thread_keep_alive(Duration::from_millis(500))
             .thread_name("ferrule")
             .enable_all()

@@ -89,7 +89,10 @@ async fn supervise(
     let (output_ended, end_of_output) = tokio::sync::oneshot::channel();
     let reading = tokio::spawn({
         let (connection, stderr) = (connection.clone(), stderr.clone());
-        async move { _ = output_ended.send(read_messages(output, &connection, &stderr).await) }
+        async move {
+            read_messages(output, &connection, &stderr).await;
+            _ = output_ended.send(());
+        }
     });
     let logging = tokio::spawn({
         let stderr = stderr.clone();
