@@ -92,9 +92,8 @@ def test_the_knee_is_the_first_step_that_is_level_with_the_best(throughputs, ste
 
 
 @pytest.mark.parametrize(
-    ("thread", "machine", "own", "servers", "verdict"),
-    [(97, 60, 100, 20, True), (70, 99, 120, 70, True), (30, 99, 35, 160, False), (50, 40, 55, 20, False)],
+    ("thread", "own", "verdict"), [(97, 100, True), (99, 70, True), (95, 20, False), (60, 110, False)]
 )
-def test_ferrule_is_the_bottleneck_only_when_it_has_no_time_to_spare(thread, machine, own, servers, verdict):
-    report = SimpleNamespace(client=SimpleNamespace(cpu_percent=own), cpu_percent=servers)
-    assert is_bottleneck(report, SimpleNamespace(busiest_thread=thread, machine_busy=machine)) is verdict
+def test_ferrule_is_the_bottleneck_only_when_it_has_no_time_to_spare(thread, own, verdict):
+    report = SimpleNamespace(client=SimpleNamespace(cpu_percent=own))
+    assert is_bottleneck(report, SimpleNamespace(busiest_thread=thread)) is verdict

@@ -42,7 +42,7 @@ class Fleet:
                 name = f"{server.spec.id}#{copy + 1}" if copies > 1 else server.spec.id
                 self.members.append(Member(len(self.members), name, server.twin(lists_tools=True) if copy else server))
         #: Called with a member that is running again.
-        self.on_restart: Callable[[Member], None] = lambda member: None
+        self.on_restart: Callable[[Member], None] | None = None
         self._restarts: dict[Member, asyncio.Task[None]] = {}
 
     @property
@@ -92,6 +92,7 @@ class Fleet:
         except FerruleError as error:
             member.problem = error.message
         else:
-            self.on_restart(member)
+            if self.on_restart is not None:
+                self.on_restart(member)
         finally:
             del self._restarts[member]

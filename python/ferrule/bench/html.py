@@ -21,12 +21,12 @@ def to_html(report: Report, failures: Sequence[str] = ()) -> str:
     """`failures` are those of thresholds and a baseline, to show at the top."""
     require_extra()
     from jinja2 import Environment, StrictUndefined
-    from plotly.offline import get_plotlyjs
+    from plotly.offline import get_plotlyjs  # type: ignore[import-untyped, unused-ignore]
 
     sections = {
         "Sweep": tables.sweep(report) if report.sweep else None,
         "Servers": tables.whole("Server", tables.groups(report), report),
-        "Calls": tables.load("Tool", [(each.name, each) for each in report.tools]) if len(report.tools) > 1 else None,
+        "Calls": tables.load("Tool", tools) if (tools := tables.tools(report)) else None,
     }
     copies = [(each.name, each) for each in report.servers]
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)

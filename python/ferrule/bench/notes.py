@@ -15,10 +15,8 @@ _MOST_NAMES = 3
 
 
 def is_bottleneck(report: Report, phase: Phase) -> bool:
-    """One of ferrule's threads had no time to spare, or it was the larger part of a machine that had none."""
-    own, servers = report.client.cpu_percent or 0, report.cpu_percent
-    crowded = phase.machine_busy >= _SATURATED and own >= _SATURATED / 2 and servers is not None and own > servers
-    return phase.busiest_thread >= _SATURATED or crowded
+    """One of ferrule's threads was never idle, and not merely because the servers kept it from a core."""
+    return phase.busiest_thread >= _SATURATED and (report.client.cpu_percent or 0) >= _SATURATED / 2
 
 
 def about_servers(report: Report) -> Iterator[str]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import psutil
 
-from ferrule._core import Load
+from ferrule._core import Failure, Load, Reply
 from ferrule.bench.fleet import Fleet, Member
 from ferrule.bench.report import QUANTILES, Level, Timeline, Trace, latencies
 from ferrule.bench.scenario import Permitted
@@ -27,6 +27,7 @@ _MOST_POINTS = 100_000
 
 class Phase:
     totals: _Totals
+    examples: dict[tuple[int, str], Reply | Failure]
 
     def __init__(
         self,
@@ -41,8 +42,9 @@ class Phase:
         self.timeline = Timeline()
         self.traces = [Trace() for _ in fleet.members]
         self.started_at = time.monotonic()
-        #: In percent of a core, and of all cores.
+        #: In percent of the time, and of all cores.
         self.busiest_thread = self.machine_busy = 0.0
+        self.in_flight = 0
         self._fleet, self._sampler = fleet, sampler
         groups = {server: group for group, server in enumerate(fleet.originals)}
         self._calls: list[list[Permitted]] = [[] for _ in groups]
@@ -52,7 +54,7 @@ class Phase:
             self._calls[groups[host]].append(each)
             entries.append((groups[host], each.call.weight, each.call.args, timeout or host.spec.timeout_seconds))
         quantiles = list(QUANTILES.values())
-        self.load = Load((len(groups), fleet.copies), entries, level.concurrency, level.rate, duration, quantiles)
+        self._load = Load((len(groups), fleet.copies), entries, level.concurrency, level.rate, duration, quantiles)
         self._successes = [0] * len(fleet.members)
 
     async def run(self) -> None:
@@ -65,25 +67,26 @@ class Phase:
         threads = self._sampler.thread_seconds()
         psutil.cpu_percent()
         self.started_at = self._counted_at = time.monotonic()
-        running = asyncio.create_task(self._generate())
+        running = asyncio.create_task(_generate(self._load))
         try:
             while not (await asyncio.wait([running], timeout=_WATCH_SECONDS))[0]:
                 self._fleet.restart_the_dead()
+                self.in_flight = self._load.in_flight
                 if self._is_point_due(sample):
                     sample = self._add_point(sample)
             running.result()
         finally:
-            self.load.stop()
+            self._load.stop()
             running.cancel()
-            self.totals = self.load.totals()
+            self.totals, self.examples = self._load.totals(), self._load.examples()
             self.machine_busy = psutil.cpu_percent()
             spent = (now - threads.get(thread, 0) for thread, now in self._sampler.thread_seconds().items())
             self.busiest_thread = 100 * max(spent, default=0) / (time.monotonic() - self.started_at)
             self._add_point(sample)
             self._fleet.count_deaths()
-
-    async def _generate(self) -> None:
-        await self.load.run()
+            # A sweep keeps every phase, and with many servers their histograms are most of its memory.
+            self._fleet.on_restart = None
+            del self._load
 
     def _attach(self, member: Member) -> None:
         if member.link is None:
@@ -93,7 +96,7 @@ class Phase:
         if changed := [tool.name for tool in tools if listed.get(tool.definition["name"]) != tool.definition]:
             member.problem = f"it was not called: it does not list {changed[0]} as that was approved"
         else:
-            self.load.attach(member.index, member.link.connection, [tool.template(member.link) for tool in tools])
+            self._load.attach(member.index, member.link.connection, [tool.template(member.link) for tool in tools])
 
     def _sample(self) -> Sample:
         return self._sampler.sample([member.pid for member in self._fleet.members])
@@ -106,7 +109,7 @@ class Phase:
         return now - self._counted_at >= gap and abs(self.started_at + self.duration - now) > gap / 2
 
     def _add_point(self, before: Sample) -> Sample:
-        now, interval, successes = time.monotonic(), self.load.take_interval(), self.load.successes()
+        now, interval, successes = time.monotonic(), self._load.take_interval(), self._load.successes()
         seconds = max(now - self._counted_at, 1e-3)
         after = self._sample()
         percent = 100 / max(after.at - before.at, 1e-3)
@@ -115,8 +118,8 @@ class Phase:
         ):
             trace.calls_per_second.append(round((count - counted) / seconds, 1))
             spent = max(new.cpu_seconds - old.cpu_seconds, 0) if old and new else None
-            trace.cpu_percent.append(None if spent is None else round(spent * percent, 1))
-            trace.memory_mib.append(round(new.memory_mib, 1) if new else None)
+            trace.cpu_percent.append(None if spent is None else round(spent * percent, 3))
+            trace.memory_mib.append(round(new.memory_mib, 2) if new else None)
         latency = latencies(interval["latency_ms"])
         self.timeline.add(
             seconds=now - self.started_at,
@@ -132,6 +135,10 @@ class Phase:
         )
         self._counted_at, self._successes = now, successes
         return after
+
+
+async def _generate(load: Load) -> None:
+    await load.run()
 
 
 def _last_sum(columns: list[list[float | None]]) -> float | None:

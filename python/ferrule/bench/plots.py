@@ -17,7 +17,6 @@ _ALL = {"line": {"color": "#111827"}}
 _OWN = {"line": {"color": "#6b7280", "dash": "dot"}}
 _ERRORS = {"line": {"color": "#dc2626"}}
 _FROM_ZERO = {"rangemode": "tozero"}
-_LOG = {"type": "log", "dtick": "D2", "tickformat": ",~r"}
 
 
 def plots(report: Report) -> Iterator[tuple[str, Plot]]:
@@ -40,11 +39,11 @@ def _under_load(report: Report) -> Iterator[tuple[str, Plot]]:
     errors = [_line("errors", seconds, timeline.errors_per_second, **_ERRORS)] if report.errors else []
     yield "Throughput", _plot([*each_server("calls_per_second"), *errors], "seconds", "calls/s")
     lines = [_line(name, seconds, getattr(timeline, f"{name}_ms")) for name in ("p50", "p99", "max")]
-    yield "Latency over time", _plot(lines, "seconds", "ms", y=_LOG)
+    yield "Latency over time", _plot(lines, "seconds", "ms", y=_log_axis(lines))
     parts: Sequence[Any] = report.groups if len(report.groups) > 1 else report.tools
     lines = [_spectrum(part.name, part) for part in parts] if 1 < len(parts) <= _MOST_LINES else []
     lines.append(_spectrum("all calls", report, **_ALL))
-    yield "Latency by percentile", _plot(lines, "percentile", "ms", x={"type": "category"}, y=_LOG)
+    yield "Latency by percentile", _plot(lines, "percentile", "ms", x={"type": "category"}, y=_log_axis(lines))
     own = _line("ferrule", seconds, timeline.client_cpu_percent, **_OWN)
     yield "CPU", _plot([*each_server("cpu_percent"), own], "seconds", "% of a core")
     own = _line("ferrule", seconds, timeline.client_memory_mib, **_OWN)
@@ -87,11 +86,18 @@ def _sweep(report: Report) -> Iterator[tuple[str, Plot]]:
         )
     yield "Throughput as load rises", _plot(lines, title, "calls/s", x=axis)
     lines = [_line(name, loads, [step.latency_ms[name] for step in steps]) for name in ("p50", "p99")]
-    yield "Latency as load rises", _plot(lines, title, "ms", x=axis, y=_LOG)
+    yield "Latency as load rises", _plot(lines, title, "ms", x=axis, y=_log_axis(lines))
 
 
 def _spectrum(name: str, figures: Figures, **style: Any) -> Plot:
     return _line(name, list(QUANTILES), list(figures.latency_ms.values()), **style)
+
+
+def _log_axis(lines: list[Plot]) -> Plot:
+    """Ticks at 1, 2 and 5 while they fit, and then only at powers of ten."""
+    values = [value for line in lines for value in line["y"] if value] or [1]
+    span = max(values) / min(values)
+    return {"type": "log", "tickformat": ",~r", "dtick": 1 if span > 500 else "D2" if span > 5 else None}
 
 
 def _colour(number: int) -> Plot:

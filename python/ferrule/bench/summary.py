@@ -145,7 +145,7 @@ def _tools(mix: Sequence[Permitted], phase: Phase) -> list[ToolReport]:
         )
         for each, counted in zip(mix, phase.totals["entries"], strict=True)
     ]
-    for (entry, kind), outcome in sorted(phase.load.examples().items()):
+    for (entry, kind), outcome in sorted(phase.examples.items()):
         tools[entry].error_examples[kind] = _words(outcome, mix[entry])
     return tools
 

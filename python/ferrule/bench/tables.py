@@ -35,7 +35,15 @@ def whole(heading: str, rows: Sequence[tuple[str, Costs]], report: Report) -> Ta
 
 def groups(report: Report) -> list[tuple[str, Costs]]:
     """A row for each declared server."""
-    return [(f"{each.name} x{each.started:,}" if each.copies > 1 else each.name, each) for each in report.groups]
+    return [
+        (f"{each.name} ({each.started:,} copies)" if each.copies > 1 else each.name, each) for each in report.groups
+    ]
+
+
+def tools(report: Report) -> list[tuple[str, Figures]]:
+    """A row for each call of the mix; none where they would repeat the servers' rows."""
+    repeats = len(report.tools) == len({tool.server for tool in report.tools})
+    return [] if repeats else [(tool.name, tool) for tool in report.tools]
 
 
 def sweep(report: Report) -> Table:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 import psutil
@@ -41,8 +43,11 @@ class Sampler:
         return Sample(at, own, trees, time.thread_time() - before)
 
     def thread_seconds(self) -> dict[int, float]:
+        """How long each of this process's threads has had work to do."""
         with suppress(psutil.Error):
-            return {thread.id: thread.user_time + thread.system_time for thread in self._self.threads()}
+            return {
+                each.id: each.user_time + each.system_time + _queued_seconds(each.id) for each in self._self.threads()
+            }
         return {}
 
     def _children(self) -> dict[int, list[int]]:
@@ -62,9 +67,27 @@ class Sampler:
         cpu, memory, pids = 0.0, 0, [root]
         for pid in pids:
             pids += children.pop(pid, ())
-            with suppress(psutil.Error, KeyError):
+            with suppress(psutil.Error, OSError, KeyError):
                 process = self._known[pid][0]
-                # Its own time, and that of the children that it has waited for.
-                cpu += sum(process.cpu_times()[:4])
+                cpu += _cpu_seconds(process)
                 memory += process.memory_info().rss
         return Usage(cpu, memory / _MIB)
+
+
+def _cpu_seconds(process: psutil.Process) -> float:
+    """Its own time, and that of the children that it has waited for."""
+    times = process.cpu_times()
+    own = times.user + times.system
+    if sys.platform == "linux":
+        # /proc counts in steps of 10 ms, which is more than each of a thousand servers may use in a whole run.
+        # This is the exact clock that clock_getcpuclockid(3) would name.
+        own = time.clock_gettime(~process.pid << 3 | 2)
+    return own + times.children_user + times.children_system
+
+
+def _queued_seconds(thread: int) -> float:
+    """How long it has waited for a core, where the system says."""
+    try:
+        return int(Path(f"/proc/self/task/{thread}/schedstat").read_bytes().split()[1]) / 1e9
+    except OSError:
+        return 0

@@ -45,8 +45,8 @@ def show_report(report: Report) -> None:
     groups = [*_slowest(tables.groups(report), "servers"), *overall]
     if report.mode != "startup":
         _show_table(tables.load("Server", groups))
-    if len(report.tools) > 1 and len(report.tools) != len({tool.server for tool in report.tools}):
-        _show_table(tables.load("Tool", _slowest([(tool.name, tool) for tool in report.tools], "tools")))
+    if tools := tables.tools(report):
+        _show_table(tables.load("Tool", _slowest(tools, "tools")))
     _show_table(tables.costs("Server", groups))
     show("")
     for line in tables.errors(report):
@@ -105,7 +105,7 @@ def _progress(bench: Bench, fleet: Fleet) -> RenderableType:
         return grid
     stage, phase = bench.current
     elapsed, timeline = time.monotonic() - phase.started_at, phase.timeline
-    waiting = f"waiting for {phase.load.in_flight:,} calls"
+    waiting = f"waiting for {phase.in_flight:,} calls"
     clock = f"{elapsed:.0f} of {phase.duration:g} s" if elapsed < phase.duration else waiting
     grid.add_row(stage, ProgressBar(phase.duration, elapsed, _WIDTH), clock)
     deaths = sum(member.deaths for member in fleet.members)
