@@ -104,3 +104,11 @@ def test_a_planted_secret_appears_nowhere(tmp_path, agent, home, approver, comma
     text = "\n".join(seen)
     assert all(trace in text for trace in ("dying with", "bad key", " end\n", "now uses", "https://example.test"))
     assert [secret for secret in secrets if secret[:11] in text or secret[11:] in text] == []
+
+
+def test_a_bare_secret_in_args_is_hidden_even_where_nobody_is_asked(agent, audit):
+    known_shape, also_in_env = f"ghp_0{uuid.uuid4().hex}", uuid.uuid4().hex
+    governed(agent, a=puppet(known_shape, also_in_env, env={"API_KEY": also_in_env}))
+    ferrule.connect_sync(agent, approve=ferrule.approve_all).close()
+    assert "puppet.py" in audit()[0]["summary"]
+    assert known_shape not in str(audit()) and also_in_env not in str(audit())

@@ -148,9 +148,11 @@ def test_the_operators_file_can_make_an_ungoverned_agent_ask_and_no_block_loosen
     assert [request.kind for request in approver.requests] == ["connect", "call"]
 
 
-def test_a_dict_can_deny_its_own_server():
-    with ferrule.connect_sync(config(a=puppet(approval_policy="deny"), b=puppet())) as session:
+def test_a_dicts_own_policies_hold():
+    with ferrule.connect_sync(config(a=puppet(approval_policy="deny"), b=puppet(approval_policy="prompt"))) as session:
         assert list(session.session.servers) == ["b"]
+        with pytest.raises(DeniedError, match="approval is needed to call"):
+            session.call("b__echo")
 
 
 def test_a_lone_yaml_file_is_granted_but_still_asks(tmp_path, agent, approver):

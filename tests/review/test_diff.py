@@ -69,9 +69,13 @@ def test_instructions_data_and_comments_change_no_authority(repo):
     assert json.loads(shown(repo, commit, "--json")) == {"token": None, "changes": []}
 
 
-@pytest.mark.parametrize("args", [["server.py"], ["-m", "server"], ["${SOMEWHERE}/server.py"]], ids=str)
+@pytest.mark.parametrize(
+    "args",
+    [["server.py"], ["-m", "server"], ["${SOMEWHERE}/server.py"], ["my agent/server.py"], ["@/server.py"]],
+    ids=str,
+)
 def test_code_is_found_wherever_the_workspace_may_be(repo, args):
-    repo.release(a=repo.server | {"args": args})
+    repo.release(a=repo.server | {"args": [arg.replace("@", str(repo.path)) for arg in args]})
     assert "~ code server.py" in shown(repo, repo.commit({"server.py": ""}))
 
 
@@ -82,7 +86,14 @@ def test_dropping_an_ungoverned_servers_own_policy_is_shown(repo):
 
 def test_secrets_are_hidden_but_their_change_is_not(repo):
     def files(secret):
-        args = [*NPX["args"], "--api-key", f"1{secret}", f"--token=2{secret}", f"postgres://u:3{secret}@db.test/x"]
+        args = [
+            *NPX["args"],
+            "--api-key",
+            f"1{secret}",
+            f"ghp_0{secret}",
+            f"--token=2{secret}",
+            f"postgres://u:3{secret}@db.test/x",
+        ]
         remote = {"url": f"https://u:4{secret}@example.test/5{secret}?q=6{secret}", "headers": {"X-Any": f"7{secret}"}}
         remote["oauth"] = {"client_id": "me", "client_secret": f"8{secret}"}
         local = {"command": "npx", "args": args, "env": {"PLAIN": f"9{secret}", "B": f"${{VAR:-{secret}}}"}}

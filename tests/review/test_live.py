@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import ferrule
+from ferrule.policy.checkup import check_source
+from ferrule.policy.options import load_options
 from ferrule.review import live_source, rollback
 from support import cli, config, write
 
@@ -30,6 +32,7 @@ def test_live_runs_what_was_promoted_whatever_the_working_tree_holds(repo):
 
 def test_trust_follows_the_live_revision_until_what_it_binds_changes(repo):
     repo.release(a=repo.server | {"cwd": "${AGENT_DIR}"})
+    assert check_source(live_source(repo.path), load_options()).problems == []
     assert cli("trust", repo.path, "--live", "--yes").returncode == 0
     repo.release({"agent/SOUL.md": "Be brief."})
     assert skipped(repo) == ""
@@ -43,8 +46,14 @@ def test_trust_follows_the_live_revision_until_what_it_binds_changes(repo):
 
 
 def test_a_relative_path_cannot_run_the_working_trees_code_as_live(repo):
-    repo.release(a=repo.server | {"args": ["server.py"]})
-    assert "server.py from the working tree" in skipped(repo, approve=ferrule.approve_all, workspace=repo.path)
+    arguments = {"a": ["server.py"], "b": ["-m", "server"], "c": ["start"], "fine": [*repo.server["args"], "run", "."]}
+    repo.release({"package.json": "{}"}, **{name: repo.server | {"args": args} for name, args in arguments.items()})
+    lines = skipped(repo, approve=ferrule.approve_all, workspace=repo.path).splitlines()
+    assert [line.partition(" from the working tree")[0] for line in lines] == [
+        "a: it would use server.py",
+        "b: it would use server.py",
+        "c: it would use package.json",
+    ]
 
 
 def test_many_at_once_get_one_whole_copy_which_keeps_a_servers_data(repo):

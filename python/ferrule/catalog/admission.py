@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import os
-
 from ferrule import background
 from ferrule.catalog.context import Context
 from ferrule.declarations import Declarations, ServerSpec
-from ferrule.errors import ConnectError, DeniedError
+from ferrule.errors import ConnectError
 from ferrule.policy import launch as launches
 from ferrule.policy import trust_store
 from ferrule.policy.approval import ApprovalRequest, Decision
 from ferrule.policy.authority import Terms
-from ferrule.policy.code import paths_named
 from ferrule.policy.egress import check_url
 from ferrule.policy.facts import Facts, register_literals
 from ferrule.policy.launch import Launch, Preview
-from ferrule.policy.live import Copy
+from ferrule.policy.live import refuse_working_tree, works_in_copy
 from ferrule.policy.secrets import scrub
 from ferrule.policy.trust import Trust
 from ferrule.policy.trust_store import TrustStore
@@ -44,10 +41,10 @@ class Admission:
         asks = gate.needs_approval(rule.capability, rule, spec.id)
         if spec.args and spec.env:
             register_literals(spec)
-        confined = rule.needs_grant and not (store.copy and self._works_in_copy(store))
+        confined = rule.needs_grant and not (store.copy and works_in_copy(spec, store.root, options))
         preview = launches.preview(spec, store.root, options, confine_cwd=confined)
         if store.copy and preview.cwd:
-            self._refuse_working_tree(store.copy, store, preview.cwd)
+            refuse_working_tree(spec, store.copy, preview.cwd, Expander(store.root, options.workspace))
         if preview.url is not None and not preview.deferred:
             check_url(preview.url, options, spec.id)
         self.binds_files = asks and not gate.approves_all
@@ -93,16 +90,3 @@ class Admission:
                 except Exception as error:
                     raise ConnectError(f"no value for ${{input:{name}}}: {error!r}", server=self._spec.id) from None
         return inputs
-
-    def _works_in_copy(self, store: TrustStore) -> bool:
-        """A promoted revision lies outside every workspace, yet may be its own servers' working directory."""
-        workspace = self._context.options.workspace
-        cwd = Expander(store.root, workspace).path(self._spec.cwd or "")
-        return "${" not in cwd and (workspace / cwd).resolve().is_relative_to(store.root)
-
-    def _refuse_working_tree(self, copy: Copy, store: TrustStore, cwd: str) -> None:
-        """A relative path starts at the workspace, where it would find the unreviewed twin of a promoted file."""
-        for name in paths_named(self._spec, copy.origin, cwd, Expander(store.root, self._context.options.workspace)):
-            if os.path.isfile(copy.path / name) or os.path.isfile(copy.path / name / "__main__.py"):
-                message = f"it would use {name} from the working tree, not from the promoted revision"
-                raise DeniedError(f"{message}; name it from ${{AGENT_DIR}}", server=self._spec.id)

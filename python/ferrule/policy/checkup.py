@@ -14,6 +14,7 @@ from ferrule.errors import ConnectError, DeclarationError, DeniedError, Problem
 from ferrule.policy.authority import Authority, Rule
 from ferrule.policy.egress import check_url
 from ferrule.policy.launch import input_ids, resolve
+from ferrule.policy.live import works_in_copy
 from ferrule.policy.options import HostOptions
 
 
@@ -104,14 +105,14 @@ def _launch_problems(spec: ServerSpec, root: Path, options: HostOptions, confine
         sound = replace(sound, url="https://example.com")
         trials = {"url": {"url": spec.url}, "headers": {"headers": spec.headers}, "oauth": {"oauth": spec.oauth}}
 
-    reported = set()
+    reported, confined = set(), confine and not works_in_copy(spec, root, options)
     for key, values in trials.items():
         trial = replace(sound, **values)
         inputs = dict.fromkeys(input_ids(trial), "")
         if inputs and key not in ("args", "env", "headers", "oauth"):
             continue  # the answer decides where this leads
         try:
-            launch = resolve(trial, root, options, confine_cwd=confine, inputs=inputs)
+            launch = resolve(trial, root, options, confine_cwd=confined, inputs=inputs)
             if key == "url" and launch.url:
                 check_url(launch.url, options, spec.id)
         except (ConnectError, DeniedError) as error:

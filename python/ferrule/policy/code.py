@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from pathlib import Path
 
 from ferrule.declarations import ServerSpec
@@ -28,55 +28,60 @@ _CODE = re.compile(
 )
 _SETTINGS = (".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".env")
 _INSTALLED = ("node_modules", "__pycache__", "target")
-#: `npm start` and `uv run` find their code from the working directory.
-_RUNS_PROJECT = frozenset(("run", "start"))
 _BETWEEN_WORDS = re.compile(r"""[\s=,;&|()<>"'`]+""")
 _MODULE = re.compile(r"(?:-m)?([A-Za-z_][\w.]*)")
 
 
 def files_run(
-    spec: ServerSpec, root: Path, cwd: str, expand: Expander, *, workspace: Path, committed: bool = False
+    spec: ServerSpec, root: Path, cwd: str, expand: Expander, *, workspace: Path, committed: Set[str] | None = None
 ) -> set[str]:
-    """The files, relative to `root`. In a `committed` tree nothing is a server's output, so less is left out."""
+    """The files, relative to `root`. A Git revision gives all its code as `committed`, and holds no server's output."""
     named = set(paths_named(spec, root, cwd, expand))
     folders = {name for name in named if (root / name).is_dir()}
-    files = {name for name in named - folders if committed or name.endswith(_SETTINGS) or _is_run(root, name, spec)}
-    if spec.cwd or not _RUNS_PROJECT.isdisjoint(spec.args):
-        folders.update(_within(root, cwd))
+    files = {
+        name
+        for name in named - folders
+        if committed is not None or name.endswith(_SETTINGS) or _is_run(root, name, spec)
+    }
+    if spec.cwd or runs_project(spec):
+        folders.update(within(root, cwd))
     runs_file = any(_is_run(root, name, spec) for name in files)
-    code = set(all_code(root, committed=committed)) if runs_file or folders else set()
+    code = committed if committed is not None else set(all_code(root) if runs_file or folders else ())
     if runs_file or any(folder == "." or name.startswith(f"{folder}/") for folder in folders for name in code):
         files |= code
-    return files.union(_within(root, os.path.join(workspace, expand.path(spec.env_file))) if spec.env_file else ())
+    return files.union(within(root, os.path.join(workspace, expand.path(spec.env_file))) if spec.env_file else ())
 
 
 def paths_named(spec: ServerSpec, root: Path, cwd: str, expand: Expander) -> Iterator[str]:
     """What exists in `root` and is named, as a path or a Python module, by the command, an argument or `env`."""
     command = expand.path(spec.command or "")
     if spec.command_from_process_dir:
-        yield from _within(root, os.path.abspath(command))
+        yield from within(root, os.path.abspath(command))
     texts = [command, *map(expand.path, spec.args), *map(expand.text, spec.env.values())]
     texts += [REFERENCE.sub(lambda found: expand.text(found["default"] or ""), text) for text in texts if ":-" in text]
     for word in {word for text in texts for word in _words(text, str(root)) if word}:
-        yield from _within(root, os.path.join(cwd, word))
+        yield from within(root, os.path.join(cwd, word))
 
 
-def all_code(root: Path, *, committed: bool = False) -> Iterator[str]:
-    """Every code file under `root`. Hidden folders, installed packages and caches count only if `committed`."""
+def runs_project(spec: ServerSpec) -> bool:
+    """`npm start` and `uv run` find their code from the working directory."""
+    return "run" in spec.args or "start" in spec.args
+
+
+def all_code(root: Path) -> Iterator[str]:
+    """Every code file under `root`. Hidden folders, installed packages and caches are left out."""
     seen = 0
     for folder, folders, files in os.walk(root):
-        if not committed:
-            if "pyvenv.cfg" in files and folder != str(root):
-                folders[:] = files[:] = []
-            folders[:] = (name for name in folders if not name.startswith(".") and name not in _INSTALLED)
-            if (seen := seen + len(folders) + len(files)) > MAX_ENTRIES:
-                raise UsageError(f"{root} holds over {MAX_ENTRIES:,} files; give the agent a folder of its own")
-        for name in files:
-            if _is_code(path := os.path.join(folder, name)):
-                yield Path(path).relative_to(root).as_posix()
+        if "pyvenv.cfg" in files and folder != str(root):
+            folders[:] = files[:] = []
+        folders[:] = (name for name in folders if not name.startswith(".") and name not in _INSTALLED)
+        if (seen := seen + len(folders) + len(files)) > MAX_ENTRIES:
+            raise UsageError(f"{root} holds over {MAX_ENTRIES:,} files; give the agent a folder of its own")
+        prefix = "".join(f"{part}/" for part in Path(folder).relative_to(root).parts)
+        yield from (prefix + name for name in files if is_code(f"{folder}{os.sep}{name}"))
 
 
-def _is_code(path: str) -> bool:
+def is_code(path: str) -> bool:
     name = os.path.basename(path)
     return bool(_CODE.fullmatch(name)) or ("." not in name and os.name != "nt" and os.access(path, os.X_OK))
 
@@ -85,7 +90,7 @@ def _is_run(root: Path, name: str, spec: ServerSpec) -> bool:
     """An interpreter runs its first argument, and the system the command, whatever they are called."""
     path = root / name
     is_first = not path.suffix and any(os.path.basename(arg) == path.name for arg in spec.args[:1])
-    return is_first or os.path.basename(spec.command or "") == path.name or _is_code(str(path))
+    return is_first or os.path.basename(spec.command or "") == path.name or is_code(str(path))
 
 
 def _words(text: str, root: str) -> Iterator[str]:
@@ -100,7 +105,7 @@ def _words(text: str, root: str) -> Iterator[str]:
             yield from (path, f"{path}.py")
 
 
-def _within(root: Path, path: str) -> Iterator[str]:
+def within(root: Path, path: str) -> Iterator[str]:
     """`path` relative to `root`, as written and with its symlinks followed, where it exists there."""
     if os.path.exists(path):
         for each in map(Path, {os.path.normpath(path), os.path.realpath(path)}):

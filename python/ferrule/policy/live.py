@@ -1,4 +1,4 @@
-"""Where promoted revisions are copied to: `live/<agent>/<tree>/` in the home, beside a note of the agent's folder."""
+"""A promoted revision runs from a copy, `live/<agent>/<tree>/` in the home. Beside it is a note of where it is from."""
 
 from __future__ import annotations
 
@@ -6,6 +6,12 @@ import hashlib
 import os
 from pathlib import Path
 from typing import NamedTuple
+
+from ferrule.declarations import ServerSpec
+from ferrule.errors import DeniedError
+from ferrule.policy.code import paths_named, runs_project, within
+from ferrule.policy.options import HostOptions
+from ferrule.policy.variables import Expander
 
 ORIGIN = "origin"
 
@@ -29,3 +35,23 @@ def copy_holding(root: Path, home: Path) -> Copy | None:
         return Copy(copies / parts[0] / parts[1], Path(os.fsdecode((copies / parts[0] / ORIGIN).read_bytes())))
     except (OSError, IndexError):
         return None
+
+
+def works_in_copy(spec: ServerSpec, root: Path, options: HostOptions) -> bool:
+    """A promoted revision lies outside every workspace, yet may be its own servers' working directory."""
+    if not spec.cwd or copy_holding(root, options.home) is None:
+        return False
+    cwd = Expander(root, options.workspace).path(spec.cwd)
+    return "${" not in cwd and (options.workspace / cwd).resolve().is_relative_to(root)
+
+
+def refuse_working_tree(spec: ServerSpec, copy: Copy, cwd: str, expand: Expander) -> None:
+    """A relative path starts at the workspace, where it would find the unreviewed twin of a promoted file."""
+    names, entry_points = set(paths_named(spec, copy.origin, cwd, expand)), ["", "__main__.py", "index.js"]
+    if runs_project(spec) and not any(paths_named(spec, copy.path, cwd, expand)):
+        names.update(within(copy.origin, cwd))
+        entry_points += "package.json", "pyproject.toml"
+    for path in sorted(Path(name, entry) for name in names for entry in entry_points):
+        if os.path.isfile(copy.path / path):
+            message = f"it would use {path} from the working tree, not from the promoted revision"
+            raise DeniedError(f"{message}; start the path, or its cwd, with ${{AGENT_DIR}}", server=spec.id)

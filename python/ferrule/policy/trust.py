@@ -5,10 +5,12 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import stat
+import time
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
-from pathlib import Path
+from functools import lru_cache
 from typing import Any
 
 from ferrule.declarations import Declarations, ServerSpec
@@ -28,6 +30,8 @@ Definitions = Mapping[str, dict[str, Any]]
 
 #: A larger file is known by its size and times, so that connecting stays quick.
 _LARGEST_HASHED = 64 << 20
+#: Within a tick of the coarsest file system's clock, a second edit may leave a file's times as they were.
+_TICK_NS = 2_000_000_000
 _MOST_CHANGES = 40
 _DAMAGED = "its trust record is damaged"
 
@@ -140,19 +144,32 @@ class Trust:
         except UsageError as error:
             self._obstacle = UsageError(f"it cannot be trusted: {error}", server=self._spec.id)
             return {}
-        return {f"file {name}": Fact("", _digest(root / name)) for name in sorted(names)}
+        return {f"file {name}": Fact("", _digest(f"{root}{os.sep}{name}")) for name in sorted(names)}
 
 
-def _digest(path: Path) -> str:
+def _digest(path: str) -> str:
     try:
-        if not path.is_file():
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):
             return "not a file"
-        if (status := path.stat()).st_size > _LARGEST_HASHED:
-            return repr((status.st_size, status.st_mtime_ns, status.st_ctime_ns))
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        stamp = status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        if status.st_size > _LARGEST_HASHED:
+            return repr(stamp)
+        settled = time.time_ns() - max(stamp[1:]) > _TICK_NS
+        return _hashed_once(path, status.st_ino, stamp) if settled else _hashed(path)
     except OSError:
         return "unreadable"
+
+
+def _hashed(path: str) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@lru_cache(maxsize=1 << 14)
+def _hashed_once(path: str, *version: object) -> str:
+    """Servers that share a folder share its code, and each checks it again before it starts."""
+    return _hashed(path)
 
 
 def _tool_facts(definitions: Definitions) -> Facts:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,7 +12,7 @@ from ferrule.declarations import ApprovalBlock, Declarations, ServerSpec
 from ferrule.declarations.wasm import read_wasm
 from ferrule.errors import DeclarationError, Problem
 from ferrule.policy.authority import Authority
-from ferrule.policy.code import all_code, files_run
+from ferrule.policy.code import files_run, is_code
 from ferrule.policy.facts import Difference, Fact, Facts, differences, hidden, one_line, plain, server_facts
 from ferrule.policy.options import HostOptions
 from ferrule.policy.variables import Expander, has_references
@@ -51,12 +51,19 @@ def read_revision(repository: Repository, tree: str, options: HostOptions) -> tu
 
 
 class _Reader:
-    def __init__(self, repository: Repository, tree: str, root: Path, options: HostOptions) -> None:
+    def __init__(self, repository: Repository, tree: str, scratch: Path, options: HostOptions) -> None:
         self.subjects: Subjects = {}
         self.problems: list[Problem] = []
-        self._root, self._options, self._blobs = root, options, repository.blobs(tree)
-        self._run: set[Path] = set()
+        self._options, self._blobs = options, repository.blobs(tree)
+        self._origin = str(repository.folder)
+        #: Where it is written to has the folder's own path, so that `my-agent/server.py` can be found from above.
+        self._root = root = scratch / repository.folder.relative_to(repository.folder.anchor)
+        self._scratch = scratch
+        root.mkdir(parents=True, exist_ok=True)
+        self._run: set[str] = set()
         export(repository, self._blobs, root, largest=options.limits.max_declaration_bytes)
+
+        self._code = frozenset(filter(lambda name: is_code(str(root / name)), self._blobs))
 
         declaring: set[Path] = set()
         for declarations, problems in agents(root, options.limits):
@@ -67,8 +74,8 @@ class _Reader:
             self._note(
                 [Problem("is not one of the folder's declarations, which are what is reviewed", repository.named)]
             )
-        for path in sorted(self._run - declaring):
-            self.subjects["code", "", self._name(path)] = self._content(path)
+        for name in sorted(self._run - set(map(self._name, declaring))):
+            self.subjects["code", "", name] = self._content(root / name)
         for name in (name for name, blob in self._blobs.items() if blob.is_symlink):
             self.subjects["symlink", "", name] = {"target": plain(os.readlink(root / name))}
 
@@ -92,21 +99,28 @@ class _Reader:
         for path in declarations.wasm:
             self.subjects["wasm", path.stem, self._name(path)] = self._content(path) | self._wasm_access(path)
 
-    def _files_run(self, spec: ServerSpec, folder: Path) -> Iterator[Path]:
+    def _files_run(self, spec: ServerSpec, folder: Path) -> Iterator[str]:
         """The workspace is chosen later, so each place from which a relative path could reach the folder is tried."""
-        for workspace in {folder, self._root}:
+
+        def moved(text: str) -> str:
+            return text.replace(self._origin, str(self._root))
+
+        spec = replace(
+            spec,
+            command=moved(spec.command or ""),
+            args=tuple(map(moved, spec.args)),
+            cwd=spec.cwd and moved(spec.cwd),
+            env={name: moved(value) for name, value in spec.env.items()},
+        )
+        for workspace in (folder, *(each for each in folder.parents if each.is_relative_to(self._scratch))):
             expand = Expander(folder, workspace)
             cwd = os.path.join(workspace, expand.path(spec.cwd or ""))
-            names = files_run(spec, self._root, cwd, expand, workspace=workspace, committed=True)
-            yield from (self._root / name for name in names)
+            yield from files_run(spec, self._root, cwd, expand, workspace=workspace, committed=self._code)
         # A variable may stand in front of a path, and nobody knows its value yet.
         words = [word for word in (spec.command, spec.cwd, *spec.args) if word and has_references(word)]
-        if any("}/" in word for word in words) and self._code_named_by(words):
-            yield from (self._root / name for name in all_code(self._root, committed=True))
-
-    def _code_named_by(self, words: list[str]) -> bool:
-        parts = {part for name in self._blobs for part in name.split("/")}
-        return any(os.path.basename(word) in parts for word in words)
+        names_here = {part for name in self._blobs for part in name.split("/")} if words else set()
+        if any(os.path.basename(word) in names_here for word in words):
+            yield from self._code
 
     def _wasm_access(self, path: Path) -> Facts:
         try:
