@@ -7,6 +7,7 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -49,7 +50,8 @@ with subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE,
     lost = [raylet, *raylet.children(recursive=True)]
     lost_servers = servers_called() & {process.pid for process in lost}
     for process in lost:
-        process.kill()
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
     (folder / "go").touch()
     said = batch.communicate(timeout=90)[1]
 

@@ -45,7 +45,7 @@ def test_the_example_runs_from_stdin_and_then_has_nothing_to_do(out, records):
 
 
 def test_exit_codes_and_advice(tmp_path, out):
-    agent = governed(tmp_path / "agent", p=puppet("--slow=0.1"))
+    agent = governed(tmp_path / "agent", p=puppet("--slow=0.3"))
     rows = write(tmp_path / "rows.jsonl", '{"tool": "p__echo"}\n' * 3 + "\x1b[2J\n")
     assert cli("batch", agent, rows, "-o", out).returncode == 3
     assert cli("batch", agent, rows, "-o", out, "--concurrency", 0).returncode == 2

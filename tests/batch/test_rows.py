@@ -51,11 +51,10 @@ async def test_each_error_says_whose_it_was(tmp_path, scripted):
         script("p__about"),
         script("p__crash"),
         script(*["p__echo"] * 5),
-        script("p__hang"),
         script(["p__result", failing], "p__ecko"),
     ]
-    options = {"approve": ferrule.approve_all, "limits": {"max_steps": 4}, "row_timeout": 1.5}
-    found = await run(agent, rows, provider=scripted, **options)
+    options = {"provider": scripted, "approve": ferrule.approve_all, "limits": {"max_steps": 4}}
+    found = await run(agent, rows, **options) + await run(agent, [script("p__hang")], row_timeout=0.1, **options)
     assert blame(found) == [
         ("input", "BadRow"),
         ("input", "UnknownToolError"),
@@ -63,8 +62,8 @@ async def test_each_error_says_whose_it_was(tmp_path, scripted):
         ("policy", "DeniedError"),
         ("infrastructure", "ServerLostError"),
         ("model", "StepLimitError"),
-        ("infrastructure", "RowTimeout"),
         None,
+        ("infrastructure", "RowTimeout"),
     ]
     assert [record["error"]["message"][:7] for record in found[:2]] == ["line 1:", "line 2:"]
     assert found[2]["output"] == "no such city"

@@ -32,10 +32,10 @@ from ferrule.policy.options import HostOptions
 
 #: After this many, it is taken to be the row, or the node's set-up, that kills workers.
 _MOST_LOSSES = 3
-_CLOSING_SECONDS = 10
+_CONNECT_SECONDS, _CLOSING_SECONDS = 45, 10
 _SLOW_START_SECONDS = 30
 #: A worker is handed this many seconds of rows ahead of need. More would leave others idle at the end.
-_AHEAD_SECONDS = 0.1
+_AHEAD_SECONDS = 0.25
 
 
 class Cluster:
@@ -73,9 +73,11 @@ class Cluster:
             os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
             try:
                 quietly = partial(ray.init, logging_level=logging.ERROR, log_to_driver=False)
-                await background.in_thread(quietly, self._address)
+                # Left alone, Ray would go on trying for many minutes.
+                await asyncio.wait_for(background.in_thread(quietly, self._address), _CONNECT_SECONDS)
             except (OSError, ValueError, RuntimeError) as error:
-                raise ConnectError(f"cannot reach Ray at {self._address}: {error}") from None
+                reason = str(error) or f"no answer within {_CONNECT_SECONDS} s"
+                raise ConnectError(f"cannot reach Ray at {self._address}: {reason}") from None
             self._owns_connection = True
         # As resolved here, so that the operator's config.yaml binds every node. The home is each node's own.
         keywords = {field.name: getattr(options, field.name) for field in fields(options) if field.name != "home"}
