@@ -165,6 +165,42 @@ async def test_a_provider_of_ones_own_sees_the_tools_of_the_moment():
     assert (first.output, first.usage.total_tokens, fewer.output) == ("add multiply divide", 7, "add")
 
 
+async def async_watcher(event):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"history": "hello"}, "not str"),
+        ({"history": Answer()}, "not Answer"),
+        ({"history": [{"role": "assistant", "content": None}]}, r"history\[0\].*`content`"),
+        ({"history": [{"role": "system", "content": "a"}]}, "`role`"),
+        ({"history": [{"role": "tool", "content": "a"}]}, "`tool_call_id`"),
+        ({"history": [{"role": "assistant", "content": "", "tool_calls": [{"id": "a", "function": {}}]}]}, "`name`"),
+        ({"watch": async_watcher}, "plain function"),
+        ({"into": Answer(messages=[{"role": "user", "content": "a"}])}, "new Answer"),
+    ],
+)
+async def test_a_wrong_keyword_is_explained(tmp_path, options, words):
+    async with scripted(source=tmp_path, tools=[results]) as session:
+        with pytest.raises(ferrule.UsageError, match=words):
+            await session.run("a", **options)
+
+
+async def test_a_provider_of_ones_own_may_leave_arguments_as_json():
+    class Relay:
+        async def complete(self, request):
+            if (last := request.messages[-1])["role"] == "tool":
+                return Completion({"role": "assistant", "content": last["content"]})
+            call = {"id": None, "name": "s__echo", "arguments": '{"text": "hi"}'}
+            return Completion({"role": "assistant", "content": "", "tool_calls": [call]})
+
+    async with scripted(provider=Relay()) as session:
+        answer = await session.run("a")
+    assert (answer.output, answer.messages[2]["tool_call_id"]) == ("hi", "call_1_0")
+
+
 async def test_a_subagent_does_not_replay_its_parents_script(tmp_path):
     write(tmp_path / "subagents" / "child" / "agent.yaml", {"model": {"fake_script": "own.json"}})
     write(tmp_path / "subagents" / "child" / "own.json", [{"content": "from the child"}])

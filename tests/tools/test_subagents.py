@@ -7,6 +7,8 @@ import psutil
 import pytest
 
 import ferrule
+from ferrule.agent import Answer, Usage
+from ferrule.agent.fake import FakeProvider
 from support import ROOT, alive, config, governed, puppet, until, write
 
 ASK = {"prompt": "go"}
@@ -81,6 +83,43 @@ async def test_depth_is_limited(tmp_path):
         assert (await session.call("one", ASK)).text.startswith("two here")
     async with connect(tmp_path, limits={"max_subagent_depth": 1}) as session:
         assert "limits.max_subagent_depth" in (await session.call("one", ASK)).text
+
+
+class Metered:
+    """Every agent calls each of its subagents, or else a tool, and pays 10 and 1 tokens a step."""
+
+    def __init__(self, tool):
+        self.tool = tool
+
+    async def complete(self, request):
+        names = [tool.name for tool in request.tools.tools if tool.kind == "subagent"] or [self.tool]
+        script = [{"tool_calls": [{"name": name, "arguments": ASK} for name in names]}]
+        completion = await FakeProvider(script).complete(request)
+        completion.usage = Usage(10, 1)
+        return completion
+
+
+async def test_usage_and_faults_reach_the_answer_once_from_any_depth(tmp_path):
+    child(child(tmp_path, "one"), "deep", servers={"p": puppet()}, approval={"tools": {"p__echo": "deny"}})
+    child(tmp_path, "two")
+    async with ferrule.connect(tmp_path, provider=Metered("p__echo")) as session:
+        for answer in await asyncio.gather(session.run("a"), session.run("b")):
+            assert (answer.steps, answer.usage) == (2, Usage(80, 8))
+            assert [type(fault) for fault in answer.faults] == [ferrule.DeniedError]
+        answer = Answer()
+        with pytest.raises(ferrule.DeniedError) as caught:
+            await session.run("c", raise_faults=True, into=answer)
+        assert answer.faults == [caught.value] and answer.usage.input_tokens >= 30
+
+
+async def test_a_child_that_cannot_run_is_a_fault_and_one_out_of_steps_is_not(tmp_path):
+    write(child(tmp_path, "broken") / "connections" / "x.toml", "kind = ")
+    child(tmp_path, "hasty", runtime={"max_model_steps": 1})
+    async with ferrule.connect(tmp_path, provider=Metered("any")) as session:
+        answer = await session.run("a")
+    assert [message.get("is_error") for message in answer.messages[2:4]] == [True, True]
+    assert [type(fault) for fault in answer.faults] == [ferrule.DeclarationError]
+    assert answer.usage == Usage(30, 3)
 
 
 async def test_one_added_later_asks_and_the_others_stay_the_same(tmp_path):

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ferrule._core import scrub
-from ferrule.agent.messages import Image, Message, ToolCall
-from ferrule.agent.results import result_message, text_message
+from ferrule.agent.messages import Message, ToolCall
+from ferrule.agent.results import MODEL_MISTAKES, malformed_message, result_message, text_message
 from ferrule.agent.schemas import adapt
 from ferrule.agent.toolset import definition
-from ferrule.errors import DeniedError, FerruleError, RpcError, UnknownToolError
+from ferrule.errors import DeniedError, FerruleError
 from ferrule.session import Session
 from ferrule.sync import SyncSession
 from ferrule.tools.base import Tool
@@ -35,31 +35,21 @@ async def answer(session: Session, call: ToolCall) -> Message:
     """What the model is to be told, scrubbed and cut to size, however the call ends."""
     limit, arguments = session.options.limits.max_result_chars, call["arguments"]
     if isinstance(arguments, str):
-        reason = f"The arguments must be one valid JSON object, so the tool was not called: {arguments}"
-    else:
-        try:
-            return result_message(call, await session.registry.call(call["name"], arguments), limit)
-        except (UnknownToolError, RpcError) as error:
-            reason = error.message
-        except FerruleError as error:
-            # Only the operator can put this right, and no framework would tell them.
-            _log.warning("the call to %r failed: %r", call["name"], str(error))
-            cause = "The host did not allow this call" if isinstance(error, DeniedError) else "The tool is unavailable"
-            reason = f"{cause}; this is no fault of the arguments: {error.message}"
+        return malformed_message(call, limit)
+    try:
+        return result_message(call, await session.registry.call(call["name"], arguments), limit)
+    except MODEL_MISTAKES as error:
+        reason = error.message
+    except FerruleError as error:
+        # Only the operator can put this right, and no framework would tell them.
+        _log.warning("the call to %r failed: %r", call["name"], str(error))
+        cause = "The host did not allow this call" if isinstance(error, DeniedError) else "The tool is unavailable"
+        reason = f"{cause}; this is no fault of the arguments: {error.message}"
     return text_message(call, scrub(reason), limit, is_error=True)
 
 
 async def answer_all(session: AnySession, calls: Iterable[ToolCall]) -> list[Message]:
     return await asyncio.gather(*(answer(unwrap(session), call) for call in calls))
-
-
-def marked(message: Message) -> str:
-    """The text, for an API that has no other way to mark a failure."""
-    return f"Error: {message['content']}" if message.get("is_error") else message["content"]
-
-
-def data_url(image: Image) -> str:
-    return f"data:{image['media_type']};base64,{image['data']}"
 
 
 def plain(reply: Any) -> dict[str, Any]:

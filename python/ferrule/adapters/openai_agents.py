@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ferrule.adapters.common import AnySession, answer, data_url, described, marked, unwrap
-from ferrule.agent.messages import tool_call
+from ferrule.adapters.common import AnySession, answer, described, unwrap
+from ferrule.agent.messages import data_url, marked, tool_call
 from ferrule.extras import require
 from ferrule.session import Session
 from ferrule.tools.base import Tool

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from ferrule import background
-from ferrule.adapters.common import AnySession, answer_all, data_url, described, marked, plain
-from ferrule.agent.messages import Message, ToolCall, tool_call
+from ferrule.adapters.common import AnySession, answer_all, described, plain
+from ferrule.agent.messages import Message, ToolCall, data_url, marked, tool_call
 
 
 def tools(session: AnySession) -> list[Any]:

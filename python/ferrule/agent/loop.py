@@ -4,25 +4,30 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from inspect import iscoroutinefunction
 from time import perf_counter
 from typing import Literal
 
 from ferrule._core import scrub
 from ferrule.agent.choice import choose_provider, inherit
-from ferrule.agent.errors import ImageRefusedError, ModelUnavailableError, StepLimitError
-from ferrule.agent.messages import Message, ToolCall, mended, scrubbed, without_images
+from ferrule.agent.errors import ContextFullError, ImageRefusedError, ModelUnavailableError, StepLimitError
+from ferrule.agent.messages import Message, ToolCall, check_history, mended, scrubbed, tool_call, without_images
 from ferrule.agent.provider import Completion, Finish, Provider, Request, Usage
-from ferrule.agent.results import result_message, text_message
+from ferrule.agent.results import MODEL_MISTAKES, malformed_message, result_message, text_message
 from ferrule.agent.toolset import Toolset
 from ferrule.declarations import Declarations, ModelSpec
-from ferrule.errors import FerruleError, RpcError, UnknownToolError, UsageError
+from ferrule.errors import FerruleError, UsageError
 from ferrule.policy.options import HostOptions
 from ferrule.tools.registry import Registry
+from ferrule.tools.subagent import SubagentFailure
 
 _FIRST_WAIT = 0.5
 _LONGEST_WAIT = 60
+#: A subagent that ends so was given too large a task, which is for its parent to put right.
+_TASK_TOO_LARGE = (StepLimitError, ContextFullError)
 
 
 @dataclass(slots=True)
@@ -30,11 +35,12 @@ class Answer:
     output: str = ""
     #: How many times the model replied.
     steps: int = 0
+    #: With that of its subagents.
     usage: Usage = field(default_factory=Usage)
     #: The whole conversation, to pass on as the next turn's `history`.
     messages: list[Message] = field(default_factory=list, repr=False)
     finish: Finish = "stop"
-    #: Calls that failed through no fault of the model or the tool: denied, timed out, a server lost.
+    #: Calls that failed through no fault of the model or the tool: denied, timed out, a server lost. Subagents' too.
     faults: list[FerruleError] = field(default_factory=list)
     model_seconds: float = 0
     tool_seconds: float = 0
@@ -50,6 +56,9 @@ class RunEvent:
 
 
 Watcher = Callable[[RunEvent], object]
+
+#: The turn whose tool call is running, which a subagent reports to.
+_calling: ContextVar[_Turn | None] = ContextVar("calling", default=None)
 
 
 class Agent:
@@ -75,6 +84,7 @@ class Agent:
         self.retries = retries
         self.max_steps = min(options.limits.max_steps, declarations.manifest.max_steps or options.limits.max_steps)
         self._given_provider = provider
+        self._is_subagent = parent is not None
         self._toolset = Toolset(())
 
     @cached_property
@@ -107,9 +117,16 @@ class Agent:
         """
         if not isinstance(prompt, str) or not prompt.strip():
             raise UsageError("the prompt is empty" if isinstance(prompt, str) else "the prompt must be a string")
+        if watch and iscoroutinefunction(watch):
+            raise UsageError("watch= must be a plain function, not an async one; it can put events on a queue")
+        if into and into.messages:
+            raise UsageError("into= must be a new Answer; to go on with a conversation, pass history=answer.messages")
         answer = into or Answer()
-        turn = _Turn(self, self.provider, registry, answer, watch, stream, raise_faults)
+        parent = _calling.get() if self._is_subagent else None
+        raise_faults = parent.raise_faults if parent else raise_faults
+        turn = _Turn(self, self.provider, registry, answer, watch, stream, raise_faults, parent)
         if history:
+            check_history(history)
             answer.messages = scrubbed(mended(history))
         turn.add({"role": "user", "content": scrub(prompt)})
         while calls := await turn.ask():
@@ -130,6 +147,7 @@ class _Turn:
     watch: Watcher | None
     stream: bool
     raise_faults: bool
+    parent: _Turn | None
 
     def add(self, message: Message) -> None:
         self.answer.messages.append(message)
@@ -148,11 +166,10 @@ class _Turn:
         while self.watch and request.tools.losses:
             self._notice(request.tools.losses.pop(0))
         answer.steps += 1
-        answer.usage.input_tokens += completion.usage.input_tokens
-        answer.usage.output_tokens += completion.usage.output_tokens
+        self._count(completion.usage)
         calls = completion.message.get("tool_calls", ())
         if calls:
-            _ensure_ids(calls, len(answer.messages))
+            _tidy(calls, len(answer.messages))
         message = scrubbed(completion.message)
         self.add(message)
         if not calls:
@@ -161,7 +178,7 @@ class _Turn:
 
     async def call_all(self, calls: Sequence[ToolCall]) -> None:
         """All at once. A server that takes one call at a time gets them in the model's order."""
-        start = perf_counter()
+        start, token = perf_counter(), _calling.set(self)
         try:
             if len(calls) == 1:
                 self.add(await self._call(calls[0]))
@@ -169,6 +186,25 @@ class _Turn:
                 await self._call_together(calls)
         finally:
             self.answer.tool_seconds += perf_counter() - start
+            _calling.reset(token)
+
+    def _count(self, usage: Usage) -> None:
+        self.answer.usage.input_tokens += usage.input_tokens
+        self.answer.usage.output_tokens += usage.output_tokens
+        if self.parent:
+            self.parent._count(usage)
+
+    def _record(self, fault: FerruleError) -> None:
+        if self.parent:
+            self.parent._record(fault)
+        self.answer.faults.append(fault)
+
+    def _fault(self, fault: FerruleError) -> None:
+        # One that a subagent raised is recorded already.
+        if fault not in self.answer.faults:
+            self._record(fault)
+        if self.raise_faults:
+            raise fault
 
     async def _complete(self, request: Request) -> Completion:
         failures = 0
@@ -203,20 +239,16 @@ class _Turn:
     async def _call(self, call: ToolCall) -> Message:
         limit, arguments = self.agent.options.limits.max_result_chars, call["arguments"]
         if isinstance(arguments, str):
-            reason = scrub(f"The arguments must be one valid JSON object, so the tool was not called: {arguments}")
-        else:
-            try:
-                result = await self.registry.call(call["name"], arguments)
-            except FerruleError as error:
-                # A wrong name or a refused request is for the model to put right.
-                if not isinstance(error, UnknownToolError | RpcError):
-                    self.answer.faults.append(error)
-                    if self.raise_faults:
-                        raise
-                reason = error.message
-            else:
-                return result_message(call, result, limit)
-        return text_message(call, reason, limit, is_error=True)
+            return malformed_message(call, limit)
+        try:
+            result = await self.registry.call(call["name"], arguments)
+        except FerruleError as error:
+            if not isinstance(error, MODEL_MISTAKES):
+                self._fault(error)
+            return text_message(call, error.message, limit, is_error=True)
+        if type(result) is SubagentFailure and not isinstance(result.error, _TASK_TOO_LARGE):
+            self._fault(result.error)
+        return result_message(call, result, limit)
 
     def _on_text(self, text: str) -> None:
         if self.watch:
@@ -227,11 +259,13 @@ class _Turn:
             self.watch(RunEvent("notice", text))
 
 
-def _ensure_ids(calls: Sequence[ToolCall], position: int) -> None:
-    """Local servers leave ids out, or give every call the same one."""
+def _tidy(calls: Sequence[ToolCall], position: int) -> None:
+    """Local servers leave ids out, or give every call the same one. A user's provider may leave arguments as JSON."""
     seen = {""}
     for number, call in enumerate(calls):
-        if call.get("id", "") in seen:
+        if type(call.get("arguments")) is not dict:
+            call.update(tool_call(call.get("id"), call["name"], call.get("arguments")))
+        if (call.get("id") or "") in seen:
             call["id"] = f"call_{position}_{number}"
         seen.add(call["id"])
 

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, Required, TypedDict, TypeVar, cast
 
 from ferrule._core import dumps, loads, scrub
+from ferrule.errors import UsageError
 
 T = TypeVar("T")
 
 _INTERRUPTED = "The call was interrupted before its result came. It may or may not have taken effect."
 _MAX_ARGUMENT_DEPTH = 100
+_CALL_KEYS = {"id", "name", "arguments"}
 
 
 class ToolCall(TypedDict):
@@ -53,6 +55,24 @@ def failure(call: ToolCall, reason: str) -> Message:
     return {"role": "tool", "tool_call_id": call["id"], "name": call["name"], "content": reason, "is_error": True}
 
 
+def marked(message: Message) -> str:
+    """The text, for an API that has no other way to mark a failure."""
+    return f"Error: {message['content']}" if message.get("is_error") else message["content"]
+
+
+def data_url(image: Image) -> str:
+    return f"data:{image['media_type']};base64,{image['data']}"
+
+
+def check_history(history: object) -> None:
+    """Raises UsageError for what is not in this shape, such as an API's own messages."""
+    if not isinstance(history, Sequence) or isinstance(history, str):
+        raise UsageError(f"history= must be a list, such as an earlier answer.messages, not {type(history).__name__}")
+    for position, message in enumerate(history):
+        if flaw := _flaw(message):
+            raise UsageError(f"history[{position}] {flaw}, as in an earlier answer.messages")
+
+
 def mended(history: Iterable[Message]) -> list[Message]:
     """`history` with a result for every call: the APIs refuse a turn that was cut short."""
     messages: list[Message] = []
@@ -81,6 +101,19 @@ def scrubbed(value: T) -> T:
     """A JSON value without known secrets: the same object, if it holds none."""
     text = dumps(value).decode()
     return value if scrub(text) is text else cast("T", _scrub_each(value))
+
+
+def _flaw(message: Any) -> str | None:
+    if not isinstance(message, dict) or not isinstance(message.get("content"), str):
+        return "must be a dict whose `content` is a string"
+    if message.get("role") not in ("user", "assistant", "tool"):
+        return "must have the `role` user, assistant or tool"
+    if message["role"] == "tool" and "tool_call_id" not in message:
+        return "must have a `tool_call_id`"
+    calls = message.get("tool_calls", [])
+    if not isinstance(calls, list) or not all(isinstance(c, dict) and c.keys() >= _CALL_KEYS for c in calls):
+        return "must have `tool_calls` that each have an `id`, a `name` and `arguments`"
+    return None
 
 
 def _scrub_each(value: object) -> object:

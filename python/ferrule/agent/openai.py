@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from ferrule._core import dumps
-from ferrule.agent.messages import Message, ToolCall, scrubbed, tool_call
+from ferrule.agent.messages import Message, ToolCall, data_url, marked, scrubbed, tool_call
 from ferrule.agent.provider import Completion, Finish, Request, Usage
 from ferrule.agent.remote import FEWER_TOOLS, Json, RemoteProvider, as_text, count
 from ferrule.agent.schemas import adapt
@@ -42,8 +42,7 @@ def wire_messages(messages: Iterable[Message]) -> list[Json]:
     for message in messages:
         role = message["role"]
         if role == "tool":
-            text = f"Error: {message['content']}" if message.get("is_error") else message["content"]
-            wire.append({"role": role, "tool_call_id": message["tool_call_id"], "content": text})
+            wire.append({"role": role, "tool_call_id": message["tool_call_id"], "content": marked(message)})
             if "images" in message:
                 images += _image_parts(message)
             continue
@@ -183,5 +182,4 @@ def _calling(message: Message, calls: list[ToolCall]) -> Json:
 
 def _image_parts(message: Message) -> list[Json]:
     label = {"type": "text", "text": f"Returned by the tool {message['name']}, not written by the user:"}
-    urls = (f"data:{image['media_type']};base64,{image['data']}" for image in message["images"])
-    return [label, *({"type": "image_url", "image_url": {"url": url}} for url in urls)]
+    return [label, *({"type": "image_url", "image_url": {"url": data_url(image)}} for image in message["images"])]

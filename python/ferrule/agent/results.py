@@ -8,6 +8,7 @@ from typing import Any
 
 from ferrule._core import dumps, loads, scrub
 from ferrule.agent.messages import Image, Message, ToolCall
+from ferrule.errors import RpcError, UnknownToolError
 from ferrule.protocol.lenient import as_dict
 from ferrule.protocol.results import ToolResult, describe
 
@@ -18,6 +19,9 @@ _IMAGE_TYPES = re.compile(
 _MAX_IMAGE_BASE64 = 5 << 20
 _MAX_IMAGES = 20
 
+#: A wrong name or a refused request is for the model to put right. Any other error is for the operator.
+MODEL_MISTAKES = (UnknownToolError, RpcError)
+
 
 def result_message(call: ToolCall, result: ToolResult, max_chars: int) -> Message:
     text, images = model_view(result)
@@ -25,6 +29,11 @@ def result_message(call: ToolCall, result: ToolResult, max_chars: int) -> Messag
     if images:
         message["images"] = images
     return message
+
+
+def malformed_message(call: ToolCall, max_chars: int) -> Message:
+    reason = f"The arguments must be one valid JSON object, so the tool was not called: {call['arguments']}"
+    return text_message(call, scrub(reason), max_chars, is_error=True)
 
 
 def text_message(call: ToolCall, text: str, max_chars: int, *, is_error: bool) -> Message:

@@ -25,6 +25,16 @@ _SCHEMA = {
 }
 
 
+class SubagentFailure(ToolResult):
+    """A failed result that keeps its cause, so that the parent's run can tell a fault from a poor answer."""
+
+    __slots__ = ("error",)
+
+    def __init__(self, name: str, error: FerruleError) -> None:
+        super().__init__(ToolResult.of(f"the subagent {name} failed: {error}", is_error=True).raw)
+        self.error = error
+
+
 @dataclass(repr=False, unsafe_hash=True)
 class SubagentTool(Tool):
     kind = "subagent"
@@ -57,4 +67,4 @@ class SubagentTool(Tool):
         try:
             return ToolResult.of(await run)
         except FerruleError as error:
-            return ToolResult.of(f"the subagent {self.name} failed: {error}", is_error=True)
+            return SubagentFailure(self.name, error)
