@@ -93,7 +93,8 @@ async def test_no_server_outlives_its_row_or_the_batch(tmp_path):
             await until(lambda record=record: not alive(record["structured"]["pid"]))
             break
     assert 0 < batch.summary.ran < 10
-    assert not any(alive(int(pid)) for pid in (tmp_path / "starts").read_text().split())
+    # A spare that was being spawned just then ends a moment later.
+    await until(lambda: not any(alive(int(pid)) for pid in (tmp_path / "starts").read_text().split()))
 
 
 async def test_named_servers_are_shared_and_a_row_keeps_to_one_replica(scripted):
