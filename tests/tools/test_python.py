@@ -143,6 +143,48 @@ async def test_timeouts_hold():
     assert cancelled
 
 
+async def test_a_generator_runs_off_the_loop_and_under_the_deadline():
+    release = threading.Event()
+
+    def lines():
+        yield release.wait(5)
+
+    async with offering(lines) as session:
+        with pytest.raises(ferrule.CallTimeoutError):
+            await session.call("lines", timeout=0.05)
+        release.set()
+        assert (await session.call("lines")).structured == [True]
+
+
+async def test_a_cancellation_within_a_function_fails_only_its_call():
+    async def fetch():
+        helper = asyncio.ensure_future(asyncio.Event().wait())
+        helper.cancel()
+        await helper
+
+    def fetch_sync():
+        asyncio.run(fetch())
+
+    async with offering(fetch, fetch_sync) as session:
+        for name in ("fetch", "fetch_sync"):
+            result = await session.call(name)
+            assert (result.is_error, result.text) == (True, "CancelledError")
+
+
+async def test_threads_are_reused_and_no_call_waits_for_one():
+    barrier, threads = threading.Barrier(50), set()
+
+    def meet():
+        threads.add(threading.current_thread())
+        return barrier.wait(10)
+
+    async with offering(meet) as session:
+        for _ in range(2):
+            results = await asyncio.gather(*(session.call("meet") for _ in range(50)))
+            assert {result.structured for result in results} == set(range(50))
+    assert len(threads) < 100
+
+
 def test_from_a_blocking_session():
     async def double(n: int):
         await asyncio.sleep(0)

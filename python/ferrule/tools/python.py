@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
 import inspect
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from inspect import Parameter
 from typing import Annotated, Any
@@ -20,6 +21,7 @@ from ferrule.policy.authority import Rule
 from ferrule.protocol.results import ToolResult
 from ferrule.tools.base import Arguments, ProgressSink, Tool
 from ferrule.tools.deadline import within
+from ferrule.tools.threads import off_loop
 
 
 class PythonTool(Tool):
@@ -67,10 +69,10 @@ class PythonTool(Tool):
             return ToolResult.of(scrub(f"invalid arguments: {'; '.join(faults)}"), is_error=True)
         except Exception as error:  # from a validator in a hint
             return _failure(error)
-        value = call() if self._is_async else await background.in_thread(_caught, call)
-        if inspect.isawaitable(value):
-            value = await background.call_back(_awaited, value)
-        result: ToolResult = _caught(partial(_result, value))
+        outcome = call() if self._is_async else await off_loop(partial(_called, call))
+        if isinstance(outcome, ToolResult):
+            return outcome
+        result: ToolResult = await background.call_back(_awaited, outcome)
         return result
 
     def _bind(self, valid: BaseModel) -> Callable[[], Any]:
@@ -104,17 +106,24 @@ def _model(name: str, parameters: list[Parameter], takes_more: bool) -> type[Bas
     return create_model(name, __config__=ConfigDict(extra="allow" if takes_more else "forbid"), **fields)
 
 
-def _caught(call: Callable[[], Any]) -> Any:
+def _called(call: Callable[[], Any]) -> ToolResult | Awaitable[Any]:
+    """In a thread. The result is made here too, since that runs the body of a generator."""
     try:
-        return call()
-    except (Exception, SystemExit) as error:
+        value = call()
+        return value if inspect.isawaitable(value) else _result(value)
+    except BaseException as error:
         return _failure(error)
 
 
-async def _awaited(value: Any) -> Any:
+async def _awaited(value: Awaitable[Any]) -> ToolResult:
     try:
-        return await value
+        return _result(await value)
     except (Exception, SystemExit) as error:
+        return _failure(error)
+    except asyncio.CancelledError as error:
+        # Something that the function awaited may have been cancelled, though nobody cancelled the call.
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
         return _failure(error)
 
 
