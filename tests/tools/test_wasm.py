@@ -15,6 +15,13 @@ from support import ROOT, alive, cli, governed, until, write
 
 EXAMPLE = ROOT / "examples" / "wasm"
 WORDS = {"text": "three small  words\n"}
+WITH_RESOURCE = """(component
+    (type $private (resource (rep i32)))
+    (export $file "file" (type $private))
+    (core module $m (func (export "f") (result i32) i32.const 7))
+    (core instance $i (instantiate $m))
+    (func (export "open") (result (own $file)) (canon lift (core func $i "f")))
+    (func (export "seven") (result s32) (canon lift (core func $i "f"))))"""
 
 
 def component(agent, body="i32.const 7", name="seven", before=""):
@@ -76,6 +83,24 @@ async def test_a_worker_that_died_is_replaced():
         except ferrule.ServerLostError:  # the host may not have noticed yet
             result = await session.call("count-words", WORDS)
         assert result.text == "3"
+
+
+async def test_no_call_waits_behind_a_stuck_guest(agent):
+    component(agent, "(loop br 0) unreachable", name="spin")
+    async with ferrule.connect(agent) as session:
+        stuck = asyncio.create_task(session.call("spin", timeout=20))
+        results = await asyncio.gather(*(session.call("count-words", WORDS) for _ in range(40)))
+        assert {result.text for result in results} == {"3"} and not stuck.done()
+        stuck.cancel()
+
+
+async def test_a_function_that_cannot_be_a_tool_is_reported(agent):
+    (agent / "tools" / "small.wasm").write_bytes(wat2wasm(WITH_RESOURCE))
+    write(agent / "tools" / "small.yaml", {"descriptions": {"open": "Opens a file."}})
+    async with ferrule.connect(agent) as session:
+        assert (await session.call("seven")).text == "7"
+        (diagnostic,) = session._catalog._local.diagnostics
+    assert diagnostic.tool == "open" and "small.wasm: open takes or returns a resource" in str(diagnostic)
 
 
 async def test_each_function_needs_its_grant(agent):

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ferrule.catalog.consent import Consent
+from ferrule.catalog.diagnostics import Diagnostic
 from ferrule.declarations import Declarations, Source
 from ferrule.declarations.names import safe_name
-from ferrule.errors import DeclarationError, Problem
+from ferrule.errors import DeclarationError, Problem, UnknownToolError
 from ferrule.policy.authority import Authority, Rule
 from ferrule.policy.options import HostOptions
 from ferrule.policy.variables import references
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from ferrule.tools.wasm.pool import Pool
 
 _UNSEEN = "added or changed since the session opened"
+_NOT_JSON = "takes or returns a resource, a stream or a future, so it cannot be a tool"
 
 
 class LocalTools:
@@ -39,11 +41,14 @@ class LocalTools:
         self._pool: Pool | None = None
         self._closed = False
         self.tools: list[Tool] = []
+        #: For each WASM function that is left out.
+        self.diagnostics: list[Diagnostic] = []
 
     async def update(self, declarations: Declarations, authority: Authority, consent: Consent) -> None:
         """Runs on the background loop after each load. Raises DeclarationError."""
         tools = [*self._functions, *(self._subagent(each, authority, consent) for each in declarations.subagents)]
         problems: list[Problem] = []
+        self.diagnostics = []
         try:
             for path in declarations.wasm:
                 try:
@@ -76,8 +81,11 @@ class LocalTools:
 
         spec = read_wasm(path, self._options.limits.max_declaration_bytes)
         pool = self._pool = self._pool or Pool(self._options)
-        digest, schemas = await pool.describe(path)
-        if strays := spec.descriptions.keys() - schemas.keys():
+        digest, schemas, left_out = await pool.describe(path)
+        for function in left_out:
+            error = UnknownToolError(f"{function} {_NOT_JSON}", server=path.name)
+            self.diagnostics.append(Diagnostic(path.name, error, safe_name(function)))
+        if strays := spec.descriptions.keys() - {*schemas, *left_out}:
             message = f"descriptions: there is no function {min(strays)}; {path.name} has {', '.join(schemas)}"
             raise DeclarationError([Problem(message, path.with_suffix(".yaml"))])
         # Asked after the files are read, so that an edit in between cannot pass for the original.

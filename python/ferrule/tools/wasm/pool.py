@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 import signal
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator
+from concurrent.futures import Future, InvalidStateError
+from contextlib import asynccontextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -28,8 +30,6 @@ _START = "import sys; sys.path += sys.argv[1:]; from ferrule.tools.wasm.worker i
 
 class _Slot:
     def __init__(self) -> None:
-        self.turn = background.AnyLoopLock()
-        self.callers: set[object] = set()
         self.connection: Connection | None = None
         #: The digests of the components that this process has ready.
         self.loaded: set[str] = set()
@@ -48,41 +48,50 @@ class Pool:
         require("wasmtime", "wasm")
         self.options = options
         self._slots = [_Slot() for _ in range(_WORKERS)]
+        #: The last one used is taken first, so that processes start only when calls overlap.
+        self._idle = self._slots.copy()
+        self._line = background.AnyLoopLock()
+        self._freed: Future[None] = Future()
         self._closed = False
         self._pid = os.getpid()
 
-    async def describe(self, path: Path) -> tuple[str, dict[str, Any]]:
-        """The digest of a component, and the schema of each function. Raises DeclarationError."""
-        with self._least_busy() as slot:
-            async with slot.turn:
-                loaded = await self._load(slot, path, None)
-        return loaded["digest"], loaded["schemas"]
+    async def describe(self, path: Path) -> tuple[str, dict[str, Any], list[str]]:
+        """A component's digest, each function's schema, and the functions that have none. Raises DeclarationError."""
+        async with self._idle_slot() as slot:
+            loaded = await self._load(slot, path, None)
+        return loaded["digest"], loaded["schemas"], loaded["left_out"]
 
     async def call(self, path: Path, request: dict[str, Any], seconds: float) -> Reply:
         """The deadline starts when a worker is ready."""
-        with self._least_busy() as slot:
-            async with slot.turn:
-                if slot.connection and slot.connection.ending:
-                    slot.kill()
-                if request["digest"] not in slot.loaded:
-                    await self._load(slot, path, request["digest"])
-                return await self._ask(slot, _CALL, request, request["function"], seconds)
+        async with self._idle_slot() as slot:
+            if slot.connection and slot.connection.ending:
+                slot.kill()
+            if request["digest"] not in slot.loaded:
+                await self._load(slot, path, request["digest"])
+            return await self._ask(slot, _CALL, request, request["function"], seconds)
 
     def close(self) -> None:
         self._closed = True
         for slot in self._slots:
             slot.kill()
 
-    @contextmanager
-    def _least_busy(self) -> Iterator[_Slot]:
+    @asynccontextmanager
+    async def _idle_slot(self) -> AsyncIterator[_Slot]:
+        """One line for all workers, so that no call waits behind a slow guest while another worker is free."""
         if self._pid != os.getpid():
             raise UsageError(FORKED)
-        slot, caller = min(self._slots, key=lambda slot: len(slot.callers)), object()
-        slot.callers.add(caller)
+        async with self._line:
+            while not self._idle:
+                self._freed = Future()
+                if not self._idle:  # another thread may just have freed one
+                    await asyncio.wrap_future(self._freed)
+            slot = self._idle.pop()
         try:
             yield slot
         finally:
-            slot.callers.discard(caller)
+            self._idle.append(slot)
+            with suppress(InvalidStateError):  # nobody is waiting
+                self._freed.set_result(None)
 
     async def _load(self, slot: _Slot, path: Path, digest: str | None) -> dict[str, Any]:
         request = {"path": str(path), "digest": digest, "cache": str(self.options.home / "cache" / "wasm")}

@@ -55,6 +55,8 @@ class Guest:
                 raise Unusable(f"imports {name}, which would bypass the egress guard; use ferrule:tool/http")
             elif not name.startswith("wasi:") and _has_functions(engine, wanted.ty):
                 raise Unusable(f"imports {name}; only WASI 0.2 and ferrule:tool/http are provided")
+        #: The functions that take or return what JSON cannot hold.
+        self.left_out: list[str] = []
         exports = list(self._exports())
         uses = Counter(name for _, name, _ in exports)
         self.functions = {
@@ -107,9 +109,11 @@ class Guest:
         self, interface: str, name: str, kind: object, parent: ExportIndex | None
     ) -> Iterator[tuple[str, str, Function]]:
         if isinstance(kind, FuncType) and (export := self._component.get_export_index(name, parent)):
-            with suppress(Unsupported):
+            try:
                 can_fail = isinstance(kind.result, ResultType)
                 yield interface, name, Function(export, record(kind.params), codec(kind.result), can_fail)
+            except Unsupported:
+                self.left_out.append(name)
 
     def _send(self, store: object, *request: Any) -> object:
         from ferrule.tools.wasm.network import send
@@ -133,8 +137,9 @@ class Worker:
                 self._guests[digest] = Guest(self._engine, self._compiled(request, digest, code))
         except (Unusable, OSError) as error:
             return {"problem": str(error)}
-        schemas = {name: each.parameters.schema for name, each in self._guests[digest].functions.items()}
-        return {"digest": digest, "schemas": schemas}
+        guest = self._guests[digest]
+        schemas = {name: each.parameters.schema for name, each in guest.functions.items()}
+        return {"digest": digest, "schemas": schemas, "left_out": guest.left_out}
 
     def call(self, request: dict[str, Any]) -> dict[str, Any]:
         return self._guests[request["digest"]].call(request)
