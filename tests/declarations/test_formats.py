@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from ferrule.declarations import OAuthSpec, ServerSpec, Source, ToolFilter, json_syntax, toml_syntax, yaml_syntax
 from ferrule.declarations.manifest import read_manifest
 from ferrule.declarations.servers import read_json, read_toml, read_yaml
-from ferrule.errors import DeclarationError
+from ferrule.errors import DeclarationError, UsageError
 
 YAML, TOML, JSON = "agent/mcp/docs.yaml", "connections/docs.toml", "mcp.json"
 SAMPLES = {
@@ -339,3 +339,37 @@ def test_any_text_loads_or_is_refused_with_a_line(text):
             result, found = None, error.problems
         assert result or found
         assert all(1 <= problem.line <= text.count("\n") + 1 for problem in found)
+
+
+@pytest.mark.parametrize("stray", ['{"command": "y", "args": []}', '{"url": "https://b.test/mcp"}'])
+@pytest.mark.parametrize(
+    "layout", ['{"mcpServers": {"a": {"command": "x"}},\n"b": %s}', '{"servers": {"a": {"command": "x",\n"b": %s}}}']
+)
+def test_a_server_outside_its_braces_is_not_dropped_silently(problems, layout, stray):
+    (problem,) = problems({JSON: layout % stray})
+    assert problem.startswith("mcp.json:2: ")
+    assert "b: looks like a server in the wrong place" in problem
+
+
+def test_other_programs_settings_are_not_taken_for_servers():
+    server = {"command": "x", "tags": ["a"], "toolsets": "all", "repository": {"url": "https://a.test/code"}}
+    settings = {"statusLine": {"type": "command", "command": "x", "args": []}, "mcpServers": {"a": server}}
+    assert [spec.id for spec in Source(settings).load().servers] == ["a"]
+
+
+def test_a_top_level_server_may_have_any_name():
+    entries = {"my-server": {"command": "x"}, "input": {"serverUrl": "https://a.test"}}
+    assert [spec.id for spec in Source(entries).load().servers] == list(entries)
+
+
+def test_a_command_written_as_a_list_says_where_the_rest_goes(problems):
+    assert "move the rest of the list into args" in problems({YAML: "command: [npx, -y, x]"})[0]
+
+
+@pytest.mark.parametrize(
+    "source", ["https://a.test/mcp?key=hunter2", '{\n"mcpServers": {"a": {"env": {"KEY": "hunter2"']
+)
+def test_a_url_or_text_given_as_the_source_is_not_repeated(source):
+    with pytest.raises(UsageError, match="the source is a path") as caught:
+        Source(source)
+    assert "hunter2" not in str(caught.value)

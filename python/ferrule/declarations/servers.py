@@ -13,6 +13,7 @@ from ferrule.declarations.shapes import (
     NAME,
     SECONDS,
     TEXT,
+    Mismatch,
     Shape,
     list_of,
     map_of,
@@ -25,6 +26,8 @@ POLICY = one_of("auto", "prompt", "deny")
 RISK = one_of("low", "medium", "high", "critical")
 HTTP_URL = re.compile(r"https?://[^/?#\s]", re.IGNORECASE)
 
+_GROUPS = ("mcpServers", "servers")
+_TARGETS = {"command", "url", "serverUrl", "httpUrl"}
 _NAMES = list_of(NAME, or_one=True)
 _TRANSPORT = one_of(
     "stdio",
@@ -55,9 +58,18 @@ _OAUTH = {
     "scopes": _NAMES,
 }
 _OAUTH_SPELLINGS = {"clientId": "client_id", "clientSecret": "client_secret", "redirectUri": "redirect_uri"}
+
+
+def _command(value: object, place: Place, document: Document) -> Any:
+    if isinstance(value, list):
+        raise Mismatch("must be the executable alone; move the rest of the list into args")
+    return NAME.convert(value, place, document)
+
+
+_COMMAND = Shape(_command, NAME.schema)
 _COMMON = {
     "enabled": FLAG.about("A disabled server is checked but never started."),
-    "command": NAME.about("The executable: a path, or a name on PATH. No shell is used."),
+    "command": _COMMAND.about("The executable: a path, or a name on PATH. No shell is used."),
     "args": list_of(TEXT).about("The command's arguments."),
     "env": map_of(TEXT, _VARIABLE).about("Variables for the server. Name secrets as ${VAR}."),
     "cwd": TEXT.about("The server's working directory, relative to the workspace."),
@@ -108,7 +120,18 @@ _JSON_SERVER = table(
         **dict.fromkeys(("includeTools", "enabledTools", "excludeTools", "disabledTools"), _NAMES),
     },
     lenient=True,
-    foreign=("auth", "transportType", "capabilities", "timeout_ms", "timeoutMs", "connectTimeout", "comment"),
+    foreign=(
+        "auth",
+        "transportType",
+        "capabilities",
+        "timeout_ms",
+        "timeoutMs",
+        "connectTimeout",
+        "comment",
+        "tags",
+        "toolset",
+        "toolsets",
+    ),
     misplaced=dict.fromkeys(("include", "exclude"), 'inside "tools"'),
 )
 _JSON_SERVERS = map_of(_JSON_SERVER).about("Servers by id.")
@@ -144,16 +167,22 @@ def read_toml(document: Document, server_id: str) -> ServerSpec | None:
 
 def read_json(document: Document) -> tuple[list[ServerSpec], dict[str, str]]:
     """The servers of an `mcp.json`, and the question to ask for each of its inputs."""
-    data, top = document.data, list[str]()
+    data: Any = document.data
+    top: list[str] = []
     if isinstance(data, Mapping) and isinstance(data.get("mcp"), Mapping) and "servers" in data["mcp"]:
         data, top = data["mcp"], ["mcp"]  # VS Code's settings.json
-    values = JSON_FILE.read(data, (*top,), document) or {}
-    groups = {(*top, key): values[key] for key in ("mcpServers", "servers") if key in values}
-    if isinstance(data, Mapping) and data and not document.problems and not data.keys() & {"mcpServers", "servers"}:
-        if all(isinstance(entry, Mapping) and entry.keys() & {"command", "url"} for entry in data.values()):
-            groups = {(): _JSON_SERVERS.read(data, (), document)}  # a Claude Code plugin's .mcp.json
-        else:
+    ungrouped = isinstance(data, Mapping) and data and not data.keys() & set(_GROUPS)
+    values: dict[str, Any] = {}
+    groups: dict[Place, Any]
+    if ungrouped and all(isinstance(entry, Mapping) and entry.keys() & _TARGETS for entry in data.values()):
+        groups = {(): _JSON_SERVERS.read(data, (), document)}  # a Claude Code plugin's .mcp.json
+    else:
+        values = JSON_FILE.read(data, (*top,), document) or {}
+        groups = {(*top, key): values[key] for key in _GROUPS if key in values}
+        if ungrouped and not document.problems:
             document.report((), 'no servers here; write them as {"mcpServers": {"NAME": {"command": "..."}}}')
+        elif groups:
+            _report_strays(data, (*top,), document)
     specs = [
         _json_spec(document, (*place, server_id), server_id, entry)
         for place, group in groups.items()
@@ -161,6 +190,26 @@ def read_json(document: Document) -> tuple[list[ServerSpec], dict[str, str]]:
     ]
     inputs = {entry["id"]: entry.get("description", entry["id"]) for entry in values.get("inputs", ()) if "id" in entry}
     return [spec for spec in specs if spec], inputs
+
+
+def _report_strays(data: Mapping[str, Any], top: Place, document: Document) -> None:
+    """One brace out of place leaves a server beside its group, or inside another server, where it would be ignored."""
+    holders = {top: data}
+    for group in _GROUPS:
+        if isinstance(entries := data.get(group), Mapping):
+            holders |= {(*top, group, str(name)): each for name, each in entries.items() if isinstance(each, Mapping)}
+    for place, holder in holders.items():
+        for key, value in holder.items():
+            if isinstance(value, dict) and _is_server(value) and not document.faulted((*place, key)):
+                document.report((*place, str(key)), "looks like a server in the wrong place; check the braces above it")
+
+
+def _is_server(value: dict[str, Any]) -> bool:
+    """Strict, because other programs' settings have a `command` or a `url` too."""
+    if "command" in value:
+        return "args" in value and value.get("type", "stdio") == "stdio"
+    url = value.get("url")
+    return isinstance(url, str) and (value.get("type") in ("http", "sse") or url.rstrip("/").endswith(("/mcp", "/sse")))
 
 
 def _json_spec(document: Document, place: Place, server_id: str, values: dict[str, Any]) -> ServerSpec | None:

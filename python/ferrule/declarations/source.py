@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -19,6 +20,7 @@ from ferrule.errors import DeclarationError, Problem, UsageError
 _MANIFESTS = ("agent.yaml", "agent.yml")
 _YAML = (".yaml", ".yml")
 _JSON = (".json", ".jsonc")
+_NO_PATH = re.compile(r'https?://|\s*\{\s*["/]')
 
 
 class Source:
@@ -27,6 +29,12 @@ class Source:
     def __init__(self, source: str | os.PathLike[str] | Mapping[str, Any], *, max_bytes: int = MAX_BYTES) -> None:
         if not isinstance(source, str | os.PathLike | Mapping) or source == "":
             raise UsageError("the source must be the path of an agent folder or a declaration file, or a dict")
+        # Neither is quoted back: either may hold a secret.
+        if isinstance(source, str) and _NO_PATH.match(source):
+            raise UsageError(
+                "the source is a path, not a URL or a file's text; declare the server first, as with "
+                "`ferrule add mcp.json NAME URL`, or in Python pass a dict"
+            )
         self._mapping = source if isinstance(source, Mapping) else None
         self.path = None if isinstance(source, Mapping) else Path(os.path.expanduser(source)).absolute()
         self._start = self.path or Path.cwd()
