@@ -6,6 +6,8 @@ import pexpect
 import pytest
 
 import ferrule
+from ferrule.cli.common import host_options
+from ferrule.cli.output import show_json
 from ferrule.cli.values import typed
 from support import ROOT, alive, cli, config, governed, puppet, wait_until, write
 
@@ -48,6 +50,7 @@ def test_server_text_is_inert(tmp_path):
         (["p__hang", "--timeout", "0.05"], 1, "no reply"),
         (["p__ecko"], 1, "did you mean p__echo"),
         (["p__echo", "text"], 2, "KEY=VALUE"),
+        (["p__echo", "text=a", "text=b"], 2, "text is given twice"),
         (["p__echo", "--args", "[]"], 2, "JSON object"),
         (["p__echo", "--limit", "max_tool=1"], 2, "max_tools"),
     ],
@@ -95,6 +98,7 @@ def test_the_prompt_at_a_terminal(tmp_path, answer, code):
         ("1", {"$ref": "#/$defs/a", "$defs": {"a": {"enum": ["1", "2"]}}}, "1"),
         ("1", {"$ref": "#"}, 1),
         ("NaN", {}, "NaN"),
+        ("12e4567", {}, "12e4567"),
     ],
 )
 def test_values_are_typed_by_the_schema(text, schema, value):
@@ -118,3 +122,22 @@ def test_shell_completion(monkeypatch):
     for name, value in {"_FERRULE_COMPLETE": "bash_complete", "COMP_WORDS": "ferrule to", "COMP_CWORD": "1"}.items():
         monkeypatch.setenv(name, value)
     assert cli().stdout == "plain,tools\n"
+
+
+@pytest.mark.parametrize(("encoding", "shown"), [("utf-8-sig", "café\n"), ("utf-16", "café\n"), ("latin-1", "")])
+def test_arguments_from_a_file_arrive_whole_or_not_at_all(source, tmp_path, encoding, shown):
+    (tmp_path / "args").write_text('{"text": "café"}', encoding)
+    with (tmp_path / "args").open("rb") as saved:
+        done = cli("call", source, "p__echo", "--args", "-", stdin=saved)
+    assert (done.returncode, done.stdout) == (0 if shown else 2, shown)
+
+
+def test_json_output_is_json_even_if_the_result_was_not(capsys):
+    show_json({"a": [float("nan"), float("inf"), 1.5]})
+    assert capsys.readouterr().out == '{"a": [null, null, 1.5]}\n'
+
+
+def test_resolve_flags_keep_their_ports_and_add_up():
+    flags = {"resolve": ("a.test:443:10.0.0.1", "a.test:80:10.0.0.2", "b.test=10.0.0.3", "b.test=10.0.0.4")}
+    wanted = {"a.test:443": ["10.0.0.1"], "a.test:80": ["10.0.0.2"], "b.test": ["10.0.0.3", "10.0.0.4"]}
+    assert host_options(flags) == {"resolve": wanted}

@@ -136,3 +136,26 @@ def test_schemas(ferrule, kind, good, bad):
     jsonschema.validate(good, json.loads(printed))
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate(bad, json.loads(printed))
+
+
+@pytest.mark.parametrize(
+    ("words", "says"),
+    [
+        ([".", "new", "npx -y pkg"], "without quotes"),
+        ([".", "new", "localhost:8000/mcp"], "must start with http://"),
+        ([".", "new", "docker", "run", "-e", "TOKEN", "image"], "put -- before the command"),
+        (["agent/mcp", "new", "x"], "name the agent's folder"),
+    ],
+)
+def test_add_writes_nothing_that_was_not_meant(ferrule, folder, words, says):
+    root = folder({"agent.yaml": "capabilities: {}", "agent/mcp/old.yaml": "command: x"})
+    before = snapshot(root)
+    assert says in ferrule("add", root / words[0], *words[1:], status=2)
+    assert snapshot(root) == before
+
+
+@pytest.mark.parametrize("command", ["check", "tools"])
+def test_a_folder_without_servers_says_why(ferrule, folder, command):
+    root = folder({".vscode/mcp.json": '{"servers": {"a": {"command": "x", "disabled": true}}}'})
+    assert "has to be named itself" in ferrule(command, root)
+    assert "a is disabled" in ferrule(command, root / ".vscode/mcp.json")

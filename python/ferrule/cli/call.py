@@ -35,9 +35,12 @@ def command(
     source: str, tool: str, pairs: tuple[str, ...], as_object: str, timeout: float | None, as_json: bool, **flags: Any
 ) -> None:
     """Call TOOL and print its result. Values are typed by the tool's schema."""
-    arguments = json_object(sys.stdin.read() if as_object == "-" else as_object, "--args")
+    arguments = json_object(sys.stdin.buffer.read() if as_object == "-" else as_object, "--args")
     if odd := [pair for pair in pairs if "=" not in pair[1:]]:
-        raise UsageError(f"arguments are written KEY=VALUE, not {odd[0]!r}")
+        raise UsageError(f"arguments are written KEY=VALUE, or as JSON after --args, not {odd[0]!r}")
+    keys = [pair.partition("=")[0] for pair in pairs]
+    if repeated := [key for key in keys if keys.count(key) > 1]:
+        raise UsageError(f"""{repeated[0]} is given twice; write a list as JSON, such as {repeated[0]}='["a", "b"]'""")
 
     async def call() -> ToolResult:
         async with opened(source, flags) as session:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from typing import Any
 
 import click
 
-from ferrule.cli.common import chosen_source, host_flags, host_options, source_argument
+from ferrule.cli.common import WHERE_SERVERS_ARE, chosen_source, host_flags, host_options, source_argument
 from ferrule.cli.output import say, show
 from ferrule.policy.checkup import check_source
 from ferrule.policy.options import load_options
@@ -31,6 +32,8 @@ def command(source: str, **flags: Any) -> None:
             say(scrub(str(problem)))
         say(_counted(len(checkup.problems), "problem"))
         sys.exit(2)
+    if not checkup.servers and not checkup.notes and os.path.isdir(source):
+        say(f"note: {WHERE_SERVERS_ARE}")
     show(f"{source}: {_counted(checkup.servers, 'server')}, no problems")
 
 

@@ -27,6 +27,12 @@ def _flags(*options: Callable[[F], F]) -> Callable[[F], F]:
     return add
 
 
+#: For a folder in which no server was found.
+WHERE_SERVERS_ARE = (
+    "a folder's servers are read from mcp.json, .mcp.json, agent/mcp/*.yaml and connections/*.toml; "
+    "any other file, such as .vscode/mcp.json, has to be named itself"
+)
+
 source_argument = click.argument("source", type=click.Path())
 
 #: The command receives these as `**flags`, to pass on to `opened`, `make_host` or `host_options`.
@@ -56,7 +62,9 @@ def host_options(flags: dict[str, Any]) -> dict[str, Any]:
     if "fake_script" in options:
         options.setdefault("provider", "fake")
     if "resolve" in options:
-        options["resolve"] = {name: addresses.split(",") for name, addresses in map(_resolution, options["resolve"])}
+        entries, options["resolve"] = options["resolve"], {}
+        for name, addresses in map(_resolution, entries):
+            options["resolve"].setdefault(name, []).extend(addresses.split(","))
     if "limit" in options:
         pairs = (limit.partition("=") for limit in options.pop("limit"))
         options["limits"] = {name: int(value) if value.isdecimal() else value for name, _, value in pairs}
@@ -107,4 +115,4 @@ def _resolution(entry: str) -> tuple[str, str]:
     port, _, addresses = rest.partition(":")
     if not rest:
         raise UsageError(f"--resolve takes NAME=ADDRESS[,ADDRESS], not {entry!r}")
-    return name, addresses if port.isdecimal() and addresses else rest
+    return (f"{name}:{port}", addresses) if port.isdecimal() and addresses else (name, rest)

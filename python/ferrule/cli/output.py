@@ -25,6 +25,8 @@ def show(result: str) -> None:
 
 
 def show_json(value: object) -> None:
+    # Python servers write NaN and Infinity, which are not JSON.
+    value = json.loads(json.dumps(value), parse_constant=lambda _: None)
     text = json.dumps(value, indent=2 if sys.stdout.isatty() else None, ensure_ascii=False)
     _write(_ACTIVE.sub(lambda found: f"\\u{ord(found[0]):04x}", text), err=False)
 

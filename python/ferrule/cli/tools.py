@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import os
 from collections.abc import Sequence
 from typing import Any
 
 import click
 
-from ferrule.cli.common import host_flags, opened, source_argument
+from ferrule.cli.common import WHERE_SERVERS_ARE, host_flags, opened, source_argument
 from ferrule.cli.output import inert, say, show, show_json
 from ferrule.declarations.names import unmatched_filters
 from ferrule.tools.base import Tool
@@ -35,6 +36,12 @@ async def _list(source: str, flags: dict[str, Any]) -> Sequence[Tool]:
         for name, server in session.servers.items():
             for entry in unmatched_filters(server.spec, list(server.tools.definitions)):
                 say(f"warning: {name}: the filter entry {entry!r} matches no tool")
+        if not session.tools:
+            for spec in session.declarations.servers:
+                if not spec.enabled:
+                    say(f"note: {spec.id} is disabled")
+            if not session.declarations.servers and os.path.isdir(source):
+                say(f"note: {WHERE_SERVERS_ARE}")
         return session.tools
 
 

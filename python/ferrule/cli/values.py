@@ -33,7 +33,7 @@ def typed(name: str, text: str, schema: dict[str, Any], root: dict[str, Any] | N
     raise UsageError(f"{name} must be of type {' or '.join(types)}{as_json}, not {text!r}")
 
 
-def json_object(text: str, flag: str) -> dict[str, Any]:
+def json_object(text: str | bytes, flag: str) -> dict[str, Any]:
     try:
         value: dict[str, Any] = _json_of(dict)(text)
     except (ValueError, RecursionError) as error:
@@ -67,9 +67,9 @@ def _number(text: str) -> float:
     return number
 
 
-def _json_of(kind: type) -> Callable[[str], Any]:
-    def read(text: str) -> Any:
-        if not isinstance(value := json.loads(text, parse_constant=_number), kind):
+def _json_of(kind: type) -> Callable[[str | bytes], Any]:
+    def read(text: str | bytes) -> Any:
+        if not isinstance(value := json.loads(text, parse_float=_number, parse_constant=_number), kind):
             raise ValueError(f"this is of type {_TYPE_NAMES.get(type(value), 'null')}")
         return value
 

@@ -62,6 +62,14 @@ def _destination(path: Path) -> tuple[Declarations, Path | None]:
         return Source(path.parent).load() if in_folder else declared, path
     if not path.is_dir():
         raise UsageError(f"{path} is neither an agent folder nor a .json file; `ferrule init` creates an agent")
+    for part in ("agent", "agent/mcp", "connections"):
+        # A manifest written there would be read as one of the agent's servers, or hide them from their own.
+        if (
+            path.match(part)
+            and not (path / "agent.yaml").exists()
+            and ((root := path.parents[part.count("/")]) / "agent.yaml").exists()
+        ):
+            raise UsageError(f"{path} is part of an agent; name the agent's folder, {root}")
     declared = Source(path).load()
     ungated = declared.wasm or declared.subagents or not all(spec.always_gated for spec in declared.servers)
     if declared.manifest.governed or not ungated:
