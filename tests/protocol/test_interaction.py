@@ -89,10 +89,12 @@ async def test_without_a_callback_the_capability_is_not_declared(either_era):
 
 
 @pytest.mark.parametrize("elicit", [lambda question: 1 / 0, lambda question: "yes"])
-async def test_a_faulty_callback_fails_only_its_call(either_era, elicit):
+async def test_a_faulty_callback_fails_only_its_call_and_is_named(either_era, elicit, recwarn):
     async with ferrule.connect(config(s=either_era), elicit=elicit) as session:
-        with pytest.raises(ferrule.FerruleError, match=r"elicit|failed to answer"):
+        with pytest.raises(ferrule.FerruleError, match=r"elicit|failed to answer") as caught:
             await session.call("s__book")
+        told = " ".join([str(caught.value), *(str(warning.message) for warning in recwarn)])
+        assert "ZeroDivisionError" in told or "must return a mapping" in told
         assert not (await session.call("s__count", {"to": 1})).is_error
 
 

@@ -169,3 +169,16 @@ def test_the_cache_is_bounded_and_keeps_the_newest(count, size, kept):
     for key in keys:
         cache.put(key, 0, LONG | {"text": "x" * size})
     assert [key for key in keys if cache.get(key, 0)] == keys[count - kept :]
+
+
+@pytest.mark.parametrize("timeout", ["3", 0, -1, float("nan")])
+async def test_a_timeout_that_makes_no_sense_is_the_callers_mistake(canned, timeout):
+    async with ferrule.connect(config(s=canned({}))) as session:
+        with pytest.raises(ferrule.UsageError, match="seconds above 0"):
+            await session.list_resources("s", timeout=timeout)
+
+
+async def test_a_result_that_cannot_be_cached_is_still_returned(canned):
+    listing = {"resources": [{"uri": "a", "size": float("inf")}], "ttlMs": 1000}
+    async with ferrule.connect(config(s=canned({"resources/list": listing}))) as session:
+        assert await session.list_resources("s") == listing["resources"]

@@ -79,3 +79,19 @@ async def test_a_burst_of_list_changes_is_coalesced(start, about, era):
     await until(lambda: "p__fresh" in names(session))
     assert (await session.call("p__fresh")).text == "fresh"
     assert sum(message["method"] == "tools/list" for message in (await about(session))["received"]) < 50
+
+
+async def test_pages_cannot_add_up_to_more_than_a_message(start):
+    session = await start("--pages=endless", "--per-page=10", limits={"max_message_bytes": 10_000})
+    assert "pages of tools add up to more than 10000 bytes" in session.diagnostics[0].message
+
+
+async def test_a_change_announced_just_after_a_restart_is_followed(session, monkeypatch):
+    # The pause after one listing spans the restart.
+    monkeypatch.setattr("ferrule.protocol.server._RELIST_PAUSE", 1)
+    await session.call("p__relist", {"definitions": [{"name": "before"}], "times": 1})
+    await until(lambda: "p__before" in names(session))
+    with pytest.raises(ferrule.ServerLostError):
+        await session.call("p__crash")
+    await session.call("p__relist", {"definitions": [{"name": "after"}], "times": 1})
+    await until(lambda: "p__after" in names(session))

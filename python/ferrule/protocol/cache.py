@@ -38,7 +38,10 @@ class ResultCache:
         ttl = result.get("ttlMs")
         if type(ttl) not in (int, float) or not ttl or ttl < 0:
             return
-        kept = _Kept(dumps(result), stamp, time.monotonic() + min(ttl, 1e12) / 1000)
+        try:
+            kept = _Kept(dumps(result), stamp, time.monotonic() + min(ttl, 1e12) / 1000)
+        except ValueError:
+            return  # It holds a NaN, which is read but never written.
         if len(key) + len(kept.result) > _MOST_BYTES:
             return
         self._kept[key] = kept

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -51,9 +52,13 @@ async def _answer(link: Link, client: Client, request: dict[str, Any], *, busy: 
         link.connection.notify(envelope | {"result": result})
     except RpcError as error:
         link.connection.notify(envelope | {"error": {"code": error.code, "message": error.message}})
-    except Exception:
-        # The user's exception is not the server's business.
-        link.connection.notify(envelope | {"error": {"code": _INTERNAL_ERROR, "message": "the host failed to answer"}})
+    except Exception as error:
+        # The user's exception is not the server's business, and no call is known to have caused the question.
+        try:
+            warnings.warn(f"a server's question went unanswered: {error}", RuntimeWarning, stacklevel=1)
+        finally:  # Warnings may be set to raise.
+            failure = {"code": _INTERNAL_ERROR, "message": "the host failed to answer"}
+            link.connection.notify(envelope | {"error": failure})
 
 
 def _changes_on_offer(link: Link) -> list[str]:

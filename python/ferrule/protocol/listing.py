@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ferrule.errors import ProtocolError
+from ferrule.policy.options import Limits
 from ferrule.protocol.failures import quoted
 
 #: Pages that add nothing new. A server that keeps sending them would never finish.
@@ -16,13 +17,13 @@ LISTING_DEPTH = 3
 
 
 async def read_pages(
-    fetch: Callable[[dict[str, Any]], Awaitable[dict[str, Any]]], member: str, key: str, *, most: int, server: str
+    fetch: Callable[[dict[str, Any]], Awaitable[dict[str, Any]]], member: str, key: str, limits: Limits, server: str
 ) -> list[Any]:
     """Every item under `member`, once for each value of its `key`."""
     items: dict[object, Any] = {}
     cursors: set[str] = set()
     params: dict[str, Any] = {}
-    idle_pages = 0
+    idle_pages = size = 0
     while True:
         page = await fetch(params)
         listed, before = page.get(member) or [], len(items)
@@ -31,12 +32,16 @@ async def read_pages(
         for item in listed:
             name = item.get(key) if isinstance(item, dict) else None
             items.setdefault(name if isinstance(name, str) else len(items), item)
-        if len(items) > most:
-            raise ProtocolError(f"it lists more than {most} {member} (limits.max_tools)", server=server)
+        if len(items) > limits.max_tools:
+            raise ProtocolError(f"it lists more than {limits.max_tools} {member} (limits.max_tools)", server=server)
         idle_pages += len(items) == before
         cursor = page.get("nextCursor")
         if cursor is None or repr(cursor) in cursors or idle_pages > _MOST_IDLE_PAGES:
             return list(items.values())
+        # An estimate, and taken only here, so that a list of one page pays nothing for it.
+        if (size := size + len(repr(page))) > limits.max_message_bytes:
+            excess = f"its pages of {member} add up to more than {limits.max_message_bytes} bytes"
+            raise ProtocolError(f"{excess} (limits.max_message_bytes)", server=server)
         cursors.add(repr(cursor))
         params = {"cursor": cursor}
 

@@ -30,8 +30,7 @@ class Reader:
     async def list_all(self, method: str, timeout: float | None) -> list[dict[str, Any]]:
         """A server that has no such list has an empty one."""
         server, fetch = self.server, partial(self.request, method, timeout=timeout)
-        most = server.transport.options.limits.max_tools
-        read = partial(read_pages, fetch, *_LISTS[method], most=most, server=server.spec.id)
+        read = partial(read_pages, fetch, *_LISTS[method], server.transport.options.limits, server.spec.id)
         try:
             items = await read()
         except RpcError as error:
@@ -45,6 +44,8 @@ class Reader:
         return [item for item in items if isinstance(item, dict)]
 
     async def request(self, method: str, params: dict[str, Any], timeout: float | None) -> dict[str, Any]:
+        if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
+            raise UsageError(f"a timeout must be a number of seconds above 0, not {timeout!r}")
         try:
             key = dumps([method, params])
         except (TypeError, ValueError) as error:

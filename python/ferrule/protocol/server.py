@@ -164,11 +164,11 @@ class Server:
         )
 
     async def _attend(self, link: Link) -> None:
-        await listen(link, self.client, lambda method: self._notified(link, method))
+        await listen(link, self.client, self._notified)
         if ending := link.connection.ending:
             self._reporter.report("exited", self.spec.id, reason=ending["reason"], status=ending["exit_status"])
 
-    def _notified(self, link: Link, method: str) -> None:
+    def _notified(self, method: str) -> None:
         if method == _SESSION_RENEWED:
             self.epoch += 1
             self._reporter.report("exited", self.spec.id, reason="its session expired, and any state in it is lost")
@@ -177,13 +177,16 @@ class Server:
         if method == "notifications/tools/list_changed" and self._lists_tools:
             self._stale = True
             if self._relisting is None or self._relisting.done():
-                self._relisting = background.start(self._follow_changes(link))
+                self._relisting = background.start(self._follow_changes())
 
-    async def _follow_changes(self, link: Link) -> None:
-        if self._connecting is not None:
-            await asyncio.wait([self._connecting])
-        while self._stale and link.connection.ending is None:
+    async def _follow_changes(self) -> None:
+        while self._stale:
+            # The server may have been restarted since the last round, and the news be from its new link.
+            if self._connecting is not None:
+                await asyncio.wait([self._connecting])
             self._stale = False
+            if (link := self.link) is None or link.connection.ending is not None:
+                continue
             # On failure the last good list stays.
             with suppress(FerruleError, TimeoutError):
                 async with asyncio.timeout(self.spec.connect_timeout_seconds):
@@ -199,8 +202,7 @@ class Server:
 
         # Asked even of a server that declares no tools: some forget to.
         try:
-            most = self.transport.options.limits.max_tools
-            tools = ToolList.of(await read_pages(fetch, "tools", "name", most=most, server=self.spec.id))
+            tools = ToolList.of(await read_pages(fetch, "tools", "name", self.transport.options.limits, self.spec.id))
         except RpcError as error:
             if "tools" in link.capabilities and error.code != METHOD_NOT_FOUND:
                 raise
