@@ -3,6 +3,7 @@
 import asyncio
 import gzip
 import itertools
+import json
 from contextlib import asynccontextmanager
 
 import pytest
@@ -435,3 +436,37 @@ async def test_closing_leaves_no_socket_open(connect):
         await asyncio.gather(*(session.call("s__t") for _ in range(20)))
         await until(lambda: server.seen("GET"))
     await until(lambda: all(task.done() for task in server.site.tasks))
+
+
+async def test_a_password_that_only_some_parsers_accept(serve):
+    site = await serve(Server())
+    source = {"mcpServers": {"s": {"url": site.url.replace("//", "//me:pass[word@")}}}
+    async with ferrule.connect(source, allow_private="127.0.0.1") as session:
+        assert (await session.call("s__t")).text == "done"
+    assert site.seen[0].headers["authorization"] == "Basic bWU6cGFzc1t3b3Jk"
+
+
+async def test_a_reply_may_start_with_a_bom(connect):
+    server = Server(call=lambda exchange: exchange.reply(200, json.dumps(text(exchange)).encode("utf-8-sig")))
+    async with connect(server) as session:
+        assert (await session.call("s__t")).text == "done"
+
+
+@pytest.mark.parametrize(
+    ("key", "says"), [("stale", "check the declared X-API-Key"), ("\u201cpasted\u201d", "X-API-Key has a character")]
+)
+async def test_a_bad_api_key_is_named(connect, key, says):
+    async with connect(Server(), lambda exchange: exchange.reply(401), {"headers": {"X-API-Key": key}}) as session:
+        assert says in session.diagnostics[0].message
+
+
+async def test_https_to_a_plain_port_suggests_http():
+    async def complain(reader, writer):
+        await reader.read(65536)
+        writer.write(b"HTTP/1.1 400 Bad Request\r\n\r\n")
+        writer.close()
+
+    async with await asyncio.start_server(complain, "127.0.0.1", 0) as plain:
+        source = {"mcpServers": {"s": {"url": f"https://127.0.0.1:{plain.sockets[0].getsockname()[1]}"}}}
+        async with ferrule.connect(source, allow_private="127.0.0.1") as session:
+            assert "may need http://" in session.diagnostics[0].message

@@ -108,6 +108,18 @@ async def test_a_pasted_address_serves_and_a_strangers_visit_does_not(site, sour
     assert site.grants == ["authorization_code"]
 
 
+async def test_an_empty_answer_is_no_address(site, source, browse):
+    browsers = []
+
+    async def press_enter(url):
+        browsers.append(asyncio.create_task(asyncio.to_thread(browse, url)))
+        return ""
+
+    await Host(login=press_enter).login(source, "s")
+    await asyncio.gather(*browsers)
+    assert site.grants == ["authorization_code"]
+
+
 async def test_a_failed_login_keeps_the_old_one(site, source, browse):
     await Host(login=browse).login(source, "s")
     site.consents = False

@@ -144,6 +144,8 @@ def _remote(spec: ServerSpec, expand: FullExpander) -> tuple[str, dict[str, str]
     for name, value in headers.items():
         if _CONTROL.search(value):
             raise ConnectError(f"the header {name} has a line break or a control character in it", server=spec.id)
+        if not value.isascii():
+            raise ConnectError(f"the header {name} has a character that is not ASCII; retype it", server=spec.id)
     return url, headers, oauth
 
 

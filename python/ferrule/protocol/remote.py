@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import urlsplit
 
 from ferrule._core import Connection, Failure
 from ferrule.declarations import ServerSpec
@@ -21,13 +21,15 @@ from ferrule.protocol.transport import Headers, Transport
 
 _NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
 _MOST_CHALLENGES = 3
+# Not urlsplit, which raises on passwords that the core accepts, such as one with a bracket.
+_USER_IN_URL = re.compile(r"\w+://[^/?#]*@")
 
 
 class HttpTransport(Transport):
     def __init__(self, spec: ServerSpec, launch: Launch, options: HostOptions) -> None:
         super().__init__(spec, launch, options)
         self.probes = spec.transport != "sse"
-        has_credentials = "authorization" in map(str.lower, launch.headers) or "@" in urlsplit(launch.url or "").netloc
+        has_credentials = "authorization" in map(str.lower, launch.headers) or _USER_IN_URL.match(launch.url or "")
         self.auth = None if has_credentials else Authoriser(spec, launch, options)
         self._param_headers: dict[str, Headers] = {}
 

@@ -15,6 +15,7 @@ from ferrule.errors import ConnectError, LoginRequiredError, MissingExtraError
 from ferrule.extras import require
 from ferrule.policy.launch import Launch
 from ferrule.policy.options import HostOptions
+from ferrule.policy.secrets import is_credential_name
 from ferrule.protocol.failures import quoted
 from ferrule.protocol.oauth.store import Stored, TokenFile
 
@@ -149,7 +150,12 @@ class Authoriser:
         self._unmet = challenge, rejected
         command = ["ferrule", "login", str(spec.path), spec.id, *(f"--scope={scope}" for scope in scopes)]
         fix = f"run `{quoted(shlex.join(command))}`" if spec.path else "pass login= to connect"
-        other = ", or declare its API key under headers" if rejected is None else ""
+        if rejected is not None:
+            other = ""
+        elif keys := ", ".join(filter(is_credential_name, self._launch.headers)):
+            other = f", or check the declared {keys}, which it did not accept"
+        else:
+            other = ", or declare its API key under headers"
         return LoginRequiredError(f"{why}; {fix}{other}", server=spec.id)
 
     async def _steps(self) -> Steps:

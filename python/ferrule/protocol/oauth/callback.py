@@ -54,7 +54,7 @@ class Callback:
         try:
             async with asyncio.timeout(PATIENCE):
                 await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-                if not self._arrived.done() and isinstance(pasted := opened.result(), str):
+                if not self._arrived.done() and isinstance(pasted := opened.result(), str) and pasted.strip():
                     return pasted
                 return await self._arrived
         except TimeoutError:

@@ -129,11 +129,15 @@ impl Dialer {
         let protocols = protocols.iter().map(|protocol| protocol.as_bytes().to_vec()).collect();
         let stream = connector.with_alpn(protocols).connect(name, io).await.map_err(|cause| {
             let mut error = failed(&cause);
-            if let Some(rustls::Error::InvalidCertificate(rustls::CertificateError::UnknownIssuer)) =
-                cause.get_ref().and_then(|inner| inner.downcast_ref())
-            {
-                error.message += "; for a private CA, pass --ca-bundle or set SSL_CERT_FILE";
-            }
+            error.message += match cause.get_ref().and_then(|inner| inner.downcast_ref()) {
+                Some(rustls::Error::InvalidCertificate(rustls::CertificateError::UnknownIssuer)) => {
+                    "; for a private CA, pass --ca-bundle or set SSL_CERT_FILE"
+                }
+                Some(rustls::Error::InvalidMessage(rustls::InvalidMessage::InvalidContentType)) => {
+                    "; it seems not to speak TLS, so the URL may need http://"
+                }
+                _ => "",
+            };
             error
         })?;
         let http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");

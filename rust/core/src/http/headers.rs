@@ -10,8 +10,10 @@ use serde_json::Value;
 /// An error names the header and never quotes its value.
 pub fn header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue), String> {
     let parsed = name.parse().map_err(|_| "a header's name may hold only letters, digits and dashes".to_owned())?;
-    let mut value: HeaderValue =
-        value.trim().parse().map_err(|_| format!("the header {name} holds a line break or a control character"))?;
+    let mut value: HeaderValue = value
+        .trim()
+        .parse()
+        .map_err(|_| format!("the header {name} holds a line break, a control character or a non-ASCII one"))?;
     value.set_sensitive(parsed == http::header::AUTHORIZATION);
     Ok((parsed, value))
 }

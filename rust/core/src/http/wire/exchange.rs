@@ -15,6 +15,8 @@ use crate::http::{Error, Request, Response};
 use crate::rpc::envelope::{self, scan};
 use crate::rpc::{Failure, Outcome, Reply};
 
+/// .NET's writers put one before a body unless told not to.
+const BOM: &[u8] = "\u{feff}".as_bytes();
 const MOST_THROTTLES: u32 = 5;
 /// A longer `Retry-After` is reported instead of waited for.
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
@@ -151,7 +153,8 @@ impl Link {
             return self.streamed_reply(id, response, resumable).await;
         }
         let body = response.read().await?;
-        self.route(id, &body).unwrap_or_else(|| {
+        let past_bom = || self.route(id, &body.slice_ref(body.strip_prefix(BOM)?));
+        self.route(id, &body).or_else(past_bom).unwrap_or_else(|| {
             let what = if body.is_empty() { "no body".to_owned() } else { quoted(&body, &self.target) };
             Err(Failure::Invalid(format!("the server answered HTTP {} but not the request: {what}", response.status)))
         })
