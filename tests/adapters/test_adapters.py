@@ -257,6 +257,46 @@ async def test_langchains_callbacks_hear_a_call_and_change_nothing(failed):
     assert [run.name for run in collector.traced_runs] == ["p__result"]
 
 
+async def test_a_part_of_a_reply_or_another_apis_is_explained():
+    from ferrule.adapters import anthropic, openai
+
+    async with ferrule.connect(config(p=puppet())) as session:
+        with pytest.raises(ferrule.UsageError, match=r"all that chat\.completions\.create returned"):
+            await openai.results(session, {"role": "assistant", "content": "a"})
+        with pytest.raises(ferrule.UsageError, match=r"all that messages\.create returned"):
+            await anthropic.results(session, {"choices": []})
+
+
+async def test_langchains_events_are_those_of_its_own_path():
+    from langchain_core.callbacks import AsyncCallbackHandler
+    from langchain_core.runnables import RunnableLambda
+
+    from ferrule.adapters.langchain import tools
+
+    async def nested():
+        return await RunnableLambda(str.upper).ainvoke("a")
+
+    async def heard(tool, **arguments):
+        events = []
+
+        class Listener(AsyncCallbackHandler):
+            async def on_tool_start(self, *given, run_id, **named):
+                events.append((given, named))
+
+            on_tool_end = on_chain_end = on_tool_start
+
+        call = {"type": "tool_call", "id": "c1", "name": tool.name, "args": arguments}
+        await tool.ainvoke(call, {"callbacks": [Listener()], "tags": ["t"], "metadata": {"k": 1}, "run_name": "r"})
+        return events
+
+    async with ferrule.connect(config(p=puppet()), tools=[nested]) as session:
+        by_name = {tool.name: tool for tool in tools(session)}
+        events = await heard(by_name["p__echo"], text="hi")
+        assert len(events) == 2
+        assert events == await heard(by_name["p__echo"].model_copy(update={"runs_python": True}), text="hi")
+        assert (await heard(by_name["nested"]))[1][0] == ("A",)
+
+
 @pytest.mark.parametrize(
     ("package", "adapter"),
     [("agents", "openai_agents"), ("pydantic_ai", "pydantic_ai"), ("langchain_core", "langchain")],

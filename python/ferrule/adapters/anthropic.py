@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ferrule import background
-from ferrule.adapters.common import AnySession, answer_all, plain
+from ferrule.adapters.common import AnySession, answer_all, calls_in
 from ferrule.agent.anthropic import AnthropicProvider, tool_definition, wire_messages
 
 
@@ -16,7 +16,7 @@ def tools(session: AnySession) -> list[Any]:
 
 async def results(session: AnySession, reply: Any) -> list[Any]:
     """Make a reply's calls, and give the one message that holds their results: none, if it made no call."""
-    return wire_messages(await answer_all(session, AnthropicProvider.parse(plain(reply)).message.get("tool_calls", ())))
+    return wire_messages(await answer_all(session, calls_in(reply, AnthropicProvider.parse, "messages.create")))
 
 
 def results_sync(session: AnySession, reply: Any) -> list[Any]:

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from ferrule._core import scrub
 from ferrule.agent.messages import Message, ToolCall
+from ferrule.agent.provider import Completion
 from ferrule.agent.results import MODEL_MISTAKES, malformed_message, result_message, text_message
 from ferrule.agent.schemas import adapt
 from ferrule.agent.toolset import definition
-from ferrule.errors import DeniedError, FerruleError
+from ferrule.errors import DeniedError, FerruleError, ProtocolError, UsageError
 from ferrule.session import Session
 from ferrule.sync import SyncSession
 from ferrule.tools.base import Tool
@@ -50,6 +51,13 @@ async def answer(session: Session, call: ToolCall) -> Message:
 
 async def answer_all(session: AnySession, calls: Iterable[ToolCall]) -> list[Message]:
     return await asyncio.gather(*(answer(unwrap(session), call) for call in calls))
+
+
+def calls_in(reply: Any, parse: Callable[[dict[str, Any]], Completion], request: str) -> Sequence[ToolCall]:
+    try:
+        return parse(plain(reply)).message.get("tool_calls", ())
+    except ProtocolError:
+        raise UsageError(f"this adapter takes all that {request} returned, not this {type(reply).__name__}") from None
 
 
 def plain(reply: Any) -> dict[str, Any]:

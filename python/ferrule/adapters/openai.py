@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ferrule import background
-from ferrule.adapters.common import AnySession, answer_all, plain
+from ferrule.adapters.common import AnySession, answer_all, calls_in
 from ferrule.agent.openai import OpenAIProvider, tool_definition, wire_messages
 
 
@@ -16,7 +16,7 @@ def tools(session: AnySession) -> list[Any]:
 
 async def results(session: AnySession, completion: Any) -> list[Any]:
     """Make a completion's calls, and give the messages that follow its own: none, if it made no call."""
-    calls = OpenAIProvider.parse(plain(completion)).message.get("tool_calls", ())
+    calls = calls_in(completion, OpenAIProvider.parse, "chat.completions.create")
     return wire_messages(await answer_all(session, calls))
 
 
