@@ -230,3 +230,41 @@ def test_one_more_block_never_loosens(own, blocks, another):
     rank, rule = ["auto", "prompt", "deny"].index, Rule("c", policy=own)
     before = Authority(blocks=tuple(blocks)).policy("t", rule)
     assert rank(own) <= rank(before) <= rank(Authority(blocks=(*blocks, another)).policy("t", rule))
+
+
+def wipe() -> str:
+    """Stands for something that the operator would want to be asked about."""
+    return "wiped"
+
+
+@pytest.mark.parametrize("policy", ["deny", "prompt"])
+def test_an_edit_cannot_free_a_tool_that_has_no_server(agent, approver, policy):
+    governed(agent, manifest={"approval": {"tools": {"wipe": policy}}})
+    with ferrule.connect_sync(agent, tools=[wipe], approve=approver) as session:
+        (agent / "agent.yaml").unlink()
+        session.refresh()
+        approver.answer = Decision.DENY
+        with pytest.raises(DeniedError):
+            session.call("wipe")
+        assert "changed after the session opened" in approver.requests[0].summary
+        approver.answer = Decision.ONCE
+        assert session.call("wipe").text == "wiped"
+
+
+def test_an_agent_cannot_grant_itself_a_subagent_unasked(agent):
+    write(agent / "subagents/s/agent.yaml", {"model": {"provider": "fake"}})
+    with ferrule.connect_sync(governed(agent), tools=[wipe]) as session:
+        governed(agent, ["agents.spawn:s"])
+        session.refresh()
+        with pytest.raises(DeniedError, match="changed after the session opened"):
+            session.call("s", {"prompt": "hi"})
+        assert session.call("wipe").text == "wiped"
+
+
+def test_a_callback_of_the_wrong_kind_is_named(agent):
+    governed(agent, a=puppet())
+    for options in ({"approve": True}, {"on_event": later}):
+        with pytest.raises(ferrule.UsageError, match=f"{next(iter(options))} must be a"):
+            ferrule.connect_sync(agent, **options)
+    with ferrule.connect_sync(agent, approve=lambda request: "yes") as session:
+        assert "the approver returned str, not a Decision or a bool" in session.diagnostics[0].message

@@ -230,3 +230,22 @@ def test_cycles_of_open_edit_refresh_and_close_leave_nothing_behind(agent):
     cycles = runpy.run_path(str(ROOT / "benches" / "cycles.py"))
     first, *_, last = cycles["run"](agent, puppet(), cycles=6, samples=3)
     assert cycles["grown"](first, last) == []
+
+
+@pytest.mark.parametrize("edit", [{"grants": ()}, {"a": puppet(enabled=False)}], ids=["grant", "declaration"])
+def test_a_yes_does_not_start_what_was_withdrawn_while_the_question_was_open(agent, tmp_path, edit):
+    def approve(request):
+        governed(agent, **edit)
+        return Decision.SESSION
+
+    with ferrule.connect_sync(governed(agent, a=puppet(f"--mark={tmp_path / 'mark'}")), approve=approve) as session:
+        assert (session.tools, starts(tmp_path / "mark")) == ((), [])
+
+
+def test_calling_the_tool_of_a_broken_declaration_names_the_file(agent):
+    with ferrule.connect_sync(governed(agent, a=puppet()), approve=ferrule.approve_all) as session:
+        write(agent / "agent/mcp/a.yaml", "command: [")
+        with pytest.raises(ferrule.DeclarationError):
+            session.refresh()
+        with pytest.raises(ferrule.UnknownToolError, match=r"missing because of this: .*a\.yaml"):
+            session.call("a__echo")

@@ -258,3 +258,53 @@ def test_dicts_that_share_an_id_do_not_share_a_record(command):
         unattended(config(a=puppet(flag)), approve=lambda request: Decision.ALWAYS, **asks)
     assert unattended(config(a=puppet("--one")), **asks) == unattended(config(a=puppet("--two")), **asks) == ""
     assert command("trust", "--revoke", ".", "a").stdout == "revoked a\n" * 2
+
+
+def test_a_revoked_server_is_not_restarted(trusted, command):
+    with ferrule.connect_sync(trusted) as session:
+        command("trust", "--revoke", trusted)
+        with pytest.raises(ferrule.ServerLostError):
+            session.call("a__crash")
+        with pytest.raises(DeniedError, match="trust was revoked"):
+            session.call("a__echo")
+        command("trust", trusted, "--yes")
+        session.refresh()
+        command("trust", trusted, "--yes")
+        with pytest.raises(ferrule.ServerLostError):
+            session.call("a__crash")
+        assert session.call("a__echo", {"text": "the same record, written again"}).is_error is False
+
+
+@pytest.mark.parametrize("content", ["changed = True", None])
+def test_an_edit_during_the_question_is_named_and_always_stores_what_ran(agent, content):
+    shutil.copy(PUPPET, governed(agent, a=own()) / "server.py")
+    helper, summaries = write(agent / "helper.py", ""), []
+
+    def approve(request):
+        if not summaries:
+            helper.unlink() if content is None else write(helper, content)
+        summaries.append(request.summary)
+        return Decision.ALWAYS
+
+    assert unattended(agent, approve=approve) == ""
+    assert summaries[1:] == [f"{summaries[0]} (edited since it was approved: file helper.py)"]
+    assert unattended(agent) == ""
+
+
+def test_a_running_session_follows_a_record_that_is_revoked_and_made_again(tmp_path, command):
+    tools = write(tmp_path / "tools.json", [ECHO, *OTHERS])
+    source = write(tmp_path / "mcp.json", config(a=puppet(f"--tools={tools}")))
+    command("trust", source, "--yes")
+    with ferrule.connect_sync(source) as session:
+        command("trust", "--revoke", source)
+        session.refresh()
+        write(tools, OTHERS)
+        command("trust", source, "--yes")
+        session.refresh()
+        assert [each.tool for each in session.diagnostics] == ["a__echo"]
+
+
+def test_revoking_an_agent_revokes_its_subagents(trusted, command):
+    command("trust", governed(trusted / "subagents/s", b=puppet()), "--yes")
+    assert command("trust", "--revoke", trusted, "b").exit_code == 2
+    assert sorted(command("trust", "--revoke", trusted).stdout.splitlines()) == ["revoked a", "revoked b"]

@@ -29,7 +29,7 @@ class Admission:
         #: It was admitted by its record, and by no approver.
         self.rests_on_trust = False
         #: Somebody approved these very files, so that no others may run in their place.
-        self.binds_files = False
+        self._binds_files = False
         self._spec, self._rule, self._context = spec, terms.connect, context
         #: What the approver has allowed for the whole session.
         self._approved: list[object] = []
@@ -47,23 +47,33 @@ class Admission:
             refuse_working_tree(spec, store.copy, preview.cwd, Expander(store.root, options.workspace))
         if preview.url is not None and not preview.deferred:
             check_url(preview.url, options, spec.id)
-        self.binds_files = asks and not gate.approves_all
-        if self.binds_files or trust_store.stamp(store.path_of(spec)):
+        self._binds_files = asks and not gate.approves_all
+        if self._binds_files or trust_store.stamp(store.path_of(spec)):
             self.trust = Trust(store, declarations, spec, preview, options)
         if asks:
-            await self._approve(preview)
+            await self._approve(preview, store)
 
         inputs = await self._read_inputs(declarations)
         launch = launches.resolve(spec, store.root, options, confine_cwd=confined, inputs=inputs)
         if launch.url is not None:
             check_url(launch.url, options, spec.id)
-        if self.trust is not None:
-            self.trust.resolve(launch, inputs)
-        if asks and (preview.deferred or (self.trust is not None and self.trust.resolved)):
-            await self._approve(launch)
+        if (trust := self.trust) is not None:
+            trust.resolve(launch, inputs)
+        if asks and (preview.deferred or (trust is not None and (trust.resolved or trust.edited_meanwhile))):
+            await self._approve(launch, store)
         return launch
 
-    async def _approve(self, subject: Preview | Launch) -> None:
+    def lapse(self) -> str | None:
+        """Why the server may not start now, although it was admitted."""
+        if (trust := self.trust) is None or not self._binds_files:
+            return None
+        if self.rests_on_trust and trust.is_withdrawn():
+            return "its trust was revoked or replaced"
+        if edited := trust.edited_files():
+            return f"{', '.join(edited)} changed since it was approved"
+        return None
+
+    async def _approve(self, subject: Preview | Launch, store: TrustStore) -> None:
         spec, trust, resolved = self._spec, self.trust, isinstance(subject, Launch)
         if trust is not None and trust.covers(resolved=resolved):
             self.rests_on_trust = True
@@ -74,9 +84,10 @@ class Admission:
             return
         changes = () if trust is None else trust.changes(resolved=resolved)
         summary = scrub(subject.summary)
-        decision = await self._context.gate.permit_connect(
-            ApprovalRequest(kind="connect", server=spec.id, risk=spec.risk, summary=summary, changes=changes)
-        )
+        if trust is not None and trust.edited_meanwhile:
+            summary += f" (edited since it was approved: {', '.join(trust.edited_meanwhile)})"
+        request = ApprovalRequest(kind="connect", server=spec.id, risk=spec.risk, summary=summary, changes=changes)
+        decision = await self._context.gate.permit_connect(request, store.command)
         self.remember, self.rests_on_trust = decision is Decision.ALWAYS, False
         if decision is Decision.SESSION:
             self._approved.append((subject.summary, facts))

@@ -17,7 +17,7 @@ from ferrule.declarations import ApprovalBlock, Declarations, Manifest, Source
 from ferrule.declarations.names import server_prefix
 from ferrule.errors import DeclarationError, FerruleError, Problem, UnknownToolError, UsageError
 from ferrule.policy.authority import Authority
-from ferrule.policy.trust_store import TrustStore
+from ferrule.policy.trust_store import TrustStore, stamp
 from ferrule.tools.base import Tool
 from ferrule.tools.registry import Registry, unknown_tool
 
@@ -48,7 +48,7 @@ class Catalog:
         if self.closed or self._refreshing.locked() or not self._loaded or self._problems or self._clashes:
             return False
         idle = all(action(entry.state, entry.finding()) is Action.KEEP for entry in tuple(self.entries.values()))
-        return idle and not self._source.changed()
+        return idle and not self._was_edited()
 
     async def open(self) -> None:
         """As `refresh`, but a server that the agent requires must connect."""
@@ -62,13 +62,21 @@ class Catalog:
             if self.closed:
                 raise UsageError(CLOSED)
             try:
-                if not self._loaded or self._source.changed():
-                    await self._reload()
-                await self._attend()
+                settled = False
+                while not settled and not self.closed:
+                    if not self._loaded or self._was_edited():
+                        await self._reload()
+                    settled = await self._attend()
             finally:
                 self._publish()
             if problems := self._problems or self._clashes:
                 raise DeclarationError(problems)
+
+    async def settled(self) -> None:
+        """Wait for an opening or a refresh that someone else began."""
+        async with self._refreshing:
+            if self.closed:
+                raise UsageError(CLOSED)
 
     async def close(self) -> None:
         self.closed = True
@@ -78,10 +86,14 @@ class Catalog:
         if self._closing:
             await asyncio.wait(self._closing)
 
+    def _was_edited(self) -> bool:
+        return not (self._consent and self._consent.is_live) and self._source.changed()
+
     async def _reload(self) -> None:
         # Until this has run to its end, the next refresh must start over.
         self._loaded = False
-        declarations, self._problems = self._source.survey()
+        promoted = self._consent.promoted.get(self._source.path) if self._consent else None
+        declarations, self._problems = promoted or self._source.survey()
         if self._problems:
             declarations = self._salvage(declarations)
         self.declarations, options = declarations, self._context.options
@@ -105,6 +117,7 @@ class Catalog:
         }
         # Calls on other threads must never meet an old tool under the new authority, nor stay cleared by the old.
         self._publish()
+        self._context.gate.opening = consent.authorities.get(declarations.root)
         self._context.gate.authority = authority
         self._publish()
         try:
@@ -125,8 +138,8 @@ class Catalog:
             return replace(declarations, manifest=manifest, servers=(), wasm=(), subagents=())
         return replace(declarations, servers=tuple(spec for spec in declarations.servers if spec.path not in broken))
 
-    async def _attend(self) -> None:
-        """Do what the table asks for each server whose files are as they were."""
+    async def _attend(self) -> bool:
+        """Do what the table asks for each server whose files are as they were. False if they must be read again."""
         for entry in self.entries.values():
             if action(entry.state, entry.finding()) is Action.RECHECK:
                 entry.recheck()
@@ -135,19 +148,28 @@ class Catalog:
             await asyncio.gather(*(entry.close() for entry in due))
         elif due:
             self._publish()
-            await self._connect(due)
+            return await self._connect(due)
+        return True
 
-    async def _connect(self, entries: list[Entry]) -> None:
+    async def _connect(self, entries: list[Entry]) -> bool:
         """Questions are asked one after another, while the servers already admitted connect."""
         store = TrustStore(self._context.options.home, self.declarations.root)
+        manifest = self.declarations.manifest.path
+        watched = {manifest, *(entry.spec.path for entry in entries)} if self._context.gate.may_wait else ()
+        stamps = {path: stamp(str(path)) for path in watched if path}
         async with asyncio.TaskGroup() as connecting:
             for entry in entries:
                 admitted = await entry.admit(self.declarations, store)
                 if self.closed:
                     break
-                if admitted:
-                    connecting.create_task(entry.connect())
-                    await asyncio.sleep(0)
+                if not admitted:
+                    continue
+                # An answer does not outlast an edit that was made while a question was open.
+                if stamps and any(path and stamp(str(path)) != stamps[path] for path in (manifest, entry.spec.path)):
+                    return False
+                connecting.create_task(entry.connect())
+                await asyncio.sleep(0)
+        return True
 
     def _retire(self, names: Iterable[str]) -> None:
         for name in list(names):
@@ -163,13 +185,23 @@ class Catalog:
         if len(by_name) < len(offered):
             self._clashes = _drop_clashes(offered, by_name)
         self.registry.replace(by_name)
-        self.diagnostics = tuple(each for entry in self.entries.values() for each in entry.diagnostics)
+        self.diagnostics = (
+            *(each for entry in self.entries.values() for each in entry.diagnostics),
+            *self._local.diagnostics,
+        )
 
     def _explain_missing(self, name: str) -> FerruleError | None:
         if self.closed:
             return UsageError(CLOSED)
-        unnamed = []
+        if not hasattr(self, "declarations"):
+            return UsageError("this session is not open; enter it with `async with`, or await it")
+        for spec in self.declarations.servers:
+            if not spec.enabled and spec.prefixed and str(name).startswith(server_prefix(spec)):
+                return UnknownToolError(f"{name} is not offered: its server is disabled", server=spec.id)
+        unnamed = [f"\nit may be missing because of this: {problem}" for problem in (*self._problems, *self._clashes)]
         for entry in tuple(self.entries.values()):
+            if entry.state is State.NEW and not entry.diagnostics:
+                unnamed.append(f"\nit may belong to {entry.spec.id}, which is not connected yet")
             for diagnostic in entry.diagnostics:
                 prefix = server_prefix(entry.spec) if entry.spec.prefixed else None
                 if diagnostic.tool == name or (not diagnostic.tool and prefix and str(name).startswith(prefix)):

@@ -5,7 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 
 from ferrule.declarations import Declarations, ServerSpec, Source
+from ferrule.errors import Problem
 from ferrule.policy.authority import Authority, Terms
+from ferrule.policy.live import copy_holding
 from ferrule.policy.options import HostOptions
 
 
@@ -15,7 +17,12 @@ class Consent:
     def __init__(self, declarations: Declarations, options: HostOptions) -> None:
         self._opening: dict[tuple[Path | None, str], tuple[ServerSpec, Authority]] = {}
         self._local: dict[Path, tuple[int, ...]] = {}
-        self._governed: set[Path] = set()
+        #: Each agent's authority, by its folder.
+        self.authorities: dict[Path, Authority] = {}
+        #: It is a promoted revision, which no edit to its copy changes.
+        self.is_live = copy_holding(declarations.root, options.home) is not None
+        #: If so, each subagent's survey, by its source's path.
+        self.promoted: dict[Path | None, tuple[Declarations, list[Problem]]] = {}
         self._record(declarations, options, options.limits.max_subagent_depth)
 
     def terms(self, spec: ServerSpec, authority: Authority) -> Terms:
@@ -33,16 +40,19 @@ class Consent:
         return self._local.get(path) == _stamp(path)
 
     def was_governed(self, root: Path) -> bool:
-        return root in self._governed
+        return root in self.authorities and self.authorities[root].governed
 
     def _record(self, declarations: Declarations, options: HostOptions, depth: int) -> None:
         authority, max_bytes = Authority.of(declarations, options), options.limits.max_declaration_bytes
         self._opening |= {(spec.path, spec.id): (spec, authority) for spec in declarations.servers}
         self._local |= {path: _stamp(path) for path in (*declarations.wasm, *declarations.subagents)}
-        if declarations.manifest.governed:
-            self._governed.add(declarations.root)
+        self.authorities[declarations.root] = authority
         for folder in declarations.subagents if depth else ():
-            self._record(Source(folder, max_bytes=max_bytes).survey()[0], options, depth - 1)
+            source = Source(folder, max_bytes=max_bytes)
+            survey = source.survey()
+            if self.is_live:
+                self.promoted[source.path] = survey
+            self._record(survey[0], options, depth - 1)
 
 
 def _stamp(path: Path) -> tuple[int, ...]:

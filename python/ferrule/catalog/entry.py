@@ -60,7 +60,7 @@ class Entry:
     async def connect(self) -> None:
         assert self.server is not None
         # It may have to wait its turn, and what starts then has to be what was approved.
-        self.server.before_restart = self._check_files
+        self.server.before_restart = self._check_approval
         try:
             await self.server.live_link()
             if self.admission.remember:
@@ -101,11 +101,9 @@ class Entry:
         if self.server is not None:
             await self.server.close()
 
-    def _check_files(self) -> None:
-        trust = self.admission.trust
-        if self.admission.binds_files and trust is not None and (edited := trust.edited_files()):
-            message = f"{', '.join(edited)} changed since it was approved; the next refresh asks again"
-            error = DeniedError(message, server=self.spec.id)
+    def _check_approval(self) -> None:
+        if reason := self.admission.lapse():
+            error = DeniedError(f"{reason}; the next refresh asks again", server=self.spec.id)
             self._fail(error)
             self._on_change()
             raise error
@@ -140,8 +138,9 @@ class Entry:
         reported, self.withheld = self.withheld, trust.unpinned(definitions) if trust else {}
         for name, difference in self.withheld.items():
             del definitions[name]
+            assert trust is not None
             # A dict cannot be named on a command line, but the folder that it was opened in can.
-            fix = "ferrule trust` again" if self.spec.path else f"ferrule trust --revoke . {self.spec.id}`"
+            fix = f"{trust.command}` again" if self.spec.path else f"ferrule trust --revoke . {self.spec.id}`"
             error = DeniedError(f"{name} is withheld until you run `{fix}: {difference}", server=self.spec.id)
             self.diagnostics.append(Diagnostic(self.spec.id, error, name))
             if reported.get(name) != difference:

@@ -56,11 +56,11 @@ def command(
     if (listing and revoke) or (as_json and not listing):
         raise UsageError("--list goes alone, or with --json")
     if listing:
-        _list([record for _, record in _records(source, servers, options)], as_json)
+        _list([record for _, record in _records(source, servers, options, flags["live"])], as_json)
     elif source is None:
         raise UsageError("name a SOURCE, or use --list")
     elif revoke:
-        _revoke(source, servers, options)
+        _revoke(source, servers, options, flags["live"])
     else:
         files = Source(chosen_source(source, flags), max_bytes=options.limits.max_declaration_bytes)
         sys.exit(asyncio.run(background.run(_trust(files, servers, options, yes=flags["yes"]))))
@@ -119,19 +119,20 @@ def _chosen(declarations: Declarations, names: tuple[str, ...]) -> list[ServerSp
     return [enabled[name] for name in dict.fromkeys(names or enabled)]
 
 
-def _records(source: str | None, names: tuple[str, ...], options: HostOptions) -> list[tuple[Path, Record]]:
+def _records(source: str | None, names: tuple[str, ...], options: HostOptions, live: bool) -> list[tuple[Path, Record]]:
     """They outlive their declarations, and a damaged one can only be found through its declaration."""
-    stored = list(trust_store.stored(options.home))
+    stored = [(path, record) for path, record in trust_store.stored(options.home) if record.live or not live]
     if source is None:
         return stored
     declarations = Source(source).survey()[0]
     store = TrustStore(options.home, declarations.root)
     declared = {store.path_of(spec): spec.id for spec in declarations.servers}
     place = os.path.realpath(os.path.expanduser(source))
+    children = () if names else os.path.join(place, "subagents", "")
     return [
         (path, record)
         for path, record in stored
-        if (str(path) in declared or place in (record.root, record.file))
+        if (str(path) in declared or place in (record.root, record.file) or record.root.startswith(children))
         and (not names or declared.get(str(path), record.server) in names)
     ]
 
@@ -161,8 +162,8 @@ def _list(records: list[Record], as_json: bool) -> None:
         say("nothing is trusted")
 
 
-def _revoke(source: str, names: tuple[str, ...], options: HostOptions) -> None:
-    records = _records(source, names, options)
+def _revoke(source: str, names: tuple[str, ...], options: HostOptions, live: bool) -> None:
+    records = _records(source, names, options, live)
     for path, record in records:
         try:
             path.unlink(missing_ok=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import time
 import warnings
@@ -12,6 +13,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ferrule._core import append_log, dumps, scrub
+from ferrule.errors import UsageError
+from ferrule.policy.live import copy_holding
 
 AUDIT_VERSION = 1
 _AUDIT_BYTES = 16 << 20
@@ -38,7 +41,7 @@ class Event:
     kind: EventKind
     #: Seconds since the epoch.
     time: float
-    #: The source that the session was opened on.
+    #: The source that the session was opened on. For a promoted revision, its place in the working tree.
     agent: str | None
     server: str | None
     tool: str | None
@@ -49,8 +52,13 @@ class Reporter:
     """One session's events. All but calls go to the audit log."""
 
     def __init__(self, home: Path, agent: Path | None, hook: Callable[[Event], object] | None) -> None:
+        if hook is not None and (not callable(hook) or inspect.iscoroutinefunction(hook)):
+            raise UsageError("on_event must be a plain function that takes the event; it is never awaited")
         self.hook = hook
         self._log = home / "logs" / "audit.jsonl"
+        self._about: dict[str, str] = {}
+        if agent is not None and (copy := copy_holding(agent, home)):
+            agent, self._about = copy.origin / agent.relative_to(copy.path), {"tree": copy.path.name}
         self._agent = None if agent is None else str(agent)
 
     def report(self, kind: EventKind, server: str | None, tool: str | None = None, **details: Any) -> None:
@@ -74,6 +82,7 @@ class Reporter:
             "agent": event.agent,
             "server": event.server,
             "tool": event.tool,
+            **self._about,
             **event.details,
         }
         try:

@@ -6,18 +6,26 @@ from collections.abc import Mapping
 from typing import Any, NoReturn
 
 from ferrule import background
-from ferrule.errors import DeniedError
+from ferrule.errors import DeniedError, UsageError
 from ferrule.policy.approval import ApprovalRequest, Approver, Decision, approve_all
 from ferrule.policy.authority import Authority, Rule
 from ferrule.policy.events import Reporter
 
+_LOOSENED = "its grant or policy changed after the session opened"
+
 
 class Gate:
     def __init__(self, approver: Approver | None, reporter: Reporter) -> None:
+        if approver is not None and not callable(approver):
+            raise UsageError(f"approve must be a function, such as ferrule.approve_all, not {type(approver).__name__}")
         self.authority = Authority()
+        #: What it was when the session, or the parent's, opened.
+        self.opening: Authority | None = None
         self.reporter = reporter
         #: Nobody looks at the requests, so there is no need to work out what they would show.
         self.approves_all = approver is approve_all
+        #: A question may stay open for a long time.
+        self.may_wait = approver is not None and not self.approves_all
         self._approver = approver
         self._prompting = background.AnyLoopLock()
 
@@ -29,7 +37,7 @@ class Gate:
         policy = self.authority.policy(name, rule)
         if policy == "deny":
             self._deny(f"{name} is set to deny, by its approval_policy or an approval block", server, tool)
-        return policy == "prompt"
+        return policy == "prompt" or (server is None and self._was_loosened(name, rule))
 
     async def permit_call(
         self, name: str, server: str | None, rule: Rule, arguments: Mapping[str, Any], approved: set[str]
@@ -40,36 +48,45 @@ class Gate:
         # One question at a time, so that calls made together are all served by one SESSION answer.
         async with self._prompting:
             if name not in approved:
-                summary = (
-                    f"call {name}" + (f" on {server}" if server else "") + (f" ({rule.note})" if rule.note else "")
-                )
+                loosened = server is None and self._was_loosened(name, rule)
+                note = "; ".join(filter(None, (rule.note, _LOOSENED if loosened else "")))
+                summary = f"call {name}" + (f" on {server}" if server else "") + (f" ({note})" if note else "")
                 request = ApprovalRequest(
                     kind="call", server=server, tool=name, arguments=arguments, risk=rule.risk, summary=summary
                 )
-                if await self._ask(request) is Decision.ONCE:
+                hint = f": {_LOOSENED}" if loosened else ", or set its policy to auto"
+                if await self._ask(request, hint) is Decision.ONCE:
                     return False
                 approved.add(name)
         return True
 
-    async def permit_connect(self, request: ApprovalRequest) -> Decision:
+    async def permit_connect(self, request: ApprovalRequest, trust_command: str) -> Decision:
         async with self._prompting:
-            return await self._ask(request)
+            return await self._ask(request, f", or run `{trust_command}` once")
 
-    async def _ask(self, request: ApprovalRequest) -> Decision:
+    def _was_loosened(self, name: str, rule: Rule) -> bool:
+        """A server is asked about again when its authority changes. A tool without one has only its calls to ask at."""
+        if (opening := self.opening) is None or opening == self.authority:
+            return False
+        return not opening.allows(rule) or opening.policy(name, rule) not in ("auto", self.authority.policy(name, rule))
+
+    async def _ask(self, request: ApprovalRequest, hint: str) -> Decision:
         action = "to connect" if request.kind == "connect" else f"to call {request.tool}"
         about = request.server, request.tool
         if self._approver is None:
-            trust = ", or run `ferrule trust` once" if request.kind == "connect" else ", or set its policy to auto"
             changes = "".join(f"\n  changed since it was trusted: {change}" for change in request.changes)
-            self._deny(f"approval is needed {action}; pass --yes (in Python, approve=){trust}{changes}", *about)
+            self._deny(f"approval is needed {action}; pass --yes (in Python, approve=){hint}{changes}", *about)
         try:
             # The trip to the caller's thread would only fetch the same answer.
             answer = approve_all(request) if self.approves_all else await background.call_back(self._approver, request)
         except Exception as error:
             self._deny(f"the approver raised {error!r} when asked {action}", *about)
         decision = Decision.ONCE if answer is True else answer
-        if not isinstance(decision, Decision) or decision is Decision.DENY:
+        if decision is False or decision is Decision.DENY:
             self._deny(f"approval {action} was refused", *about)
+        if not isinstance(decision, Decision):
+            why = f"the approver returned {type(answer).__name__}, not a Decision or a bool"
+            self._deny(f"approval {action} was refused: {why}", *about)
         self.reporter.report("approved", request.server, request.tool, by=decision.value, summary=request.summary)
         return decision
 

@@ -55,6 +55,8 @@ class TrustStore:
     def __init__(self, home: Path, root: Path) -> None:
         self.root = root
         self.copy = copy_holding(root, home)
+        #: What a message tells the operator to run.
+        self.command = "ferrule trust --live" if self.copy else "ferrule trust"
         self._folder = os.path.join(home, "trust")
 
     def path_of(self, spec: ServerSpec) -> str:
@@ -70,7 +72,7 @@ class TrustStore:
 
 
 def stamp(path: str) -> tuple[int, int, int] | None:
-    """Differs once the record has been written or removed."""
+    """Differs once the file has been written or removed."""
     try:
         status = os.stat(path)
     except OSError:
