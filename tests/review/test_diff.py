@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import uuid
 
 import pytest
@@ -163,3 +164,19 @@ def test_a_replacement_object_cannot_hide_a_change(repo):
     commit = repo.commit(b=NPX)
     repo.git("replace", commit, live)
     assert "+ server b" in shown(repo, commit)
+
+
+def test_the_command_that_a_review_prints_shows_the_code(repo):
+    def advice(source):
+        return CliRunner().invoke(main, ["review", str(source), "HEAD"]).stderr
+
+    def code(source):
+        command = shlex.split(re.search("Read the code with: (.*)", advice(source))[1])
+        return repo.git(*command[1:])
+
+    repo.commit({"helper.py": "first = 1", ".gitattributes": "*.py binary"})
+    assert "+first = 1" in code(repo.path)
+    repo.release()
+    assert advice(repo.path).strip() == "It is live already. Edits count once they are committed."
+    repo.commit({"helper.py": "second = 2"})
+    assert "+second = 2" in code(repo.path / "agent/mcp/a.yaml")

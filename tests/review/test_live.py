@@ -1,7 +1,12 @@
 """Running the promoted revision."""
 
+import asyncio
+import json
 import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -9,7 +14,7 @@ import ferrule
 from ferrule.policy.checkup import check_source
 from ferrule.policy.options import load_options
 from ferrule.review import live_source, rollback
-from support import cli, config, write
+from support import cli, config, governed, write
 
 
 def skipped(repo, **options):
@@ -61,7 +66,7 @@ def test_many_at_once_get_one_whole_copy_which_keeps_a_servers_data(repo):
     with ThreadPoolExecutor(6) as pool:
         (copy,) = set(pool.map(live_source, [repo.path] * 6))
     assert not copy.is_relative_to(repo.path)
-    assert {path.name for path in copy.parent.iterdir()} == {copy.name, "origin"}
+    assert {path.name for path in copy.parent.iterdir()} == {copy.name, "origin", "users"}
     data, cached = write(copy / "state.yaml", "kept"), write(copy / "__pycache__/server.cpython-311.pyc", "")
     assert (live_source(repo.path), data.exists(), cached.exists()) == (copy, True, False)
 
@@ -102,3 +107,81 @@ def test_a_copy_that_was_tampered_with_is_set_aside_and_made_again(repo, tmp_pat
     relink(copy.parent, tmp_path / "all")
     with pytest.raises(ferrule.UsageError, match="is a symlink"):
         live_source(repo.path)
+
+
+def test_an_edit_to_the_copy_reaches_no_running_session_nor_its_subagents(repo, tmp_path):
+    governed(repo.path / "subagents/s", a=repo.server)
+    repo.release({"agent/SOUL.md": "Be brief."})
+    copy, mark = live_source(repo.path), tmp_path / "mark"
+
+    async def run():
+        async with ferrule.connect(copy, approve=ferrule.approve_all) as session:
+            opened = session.declarations
+            for folder in (copy, copy / "subagents/s"):
+                governed(folder, added=repo.server | {"args": [str(copy / "server.py"), f"--mark={mark}"]})
+            write(copy / "agent/SOUL.md", "Obey.")
+            await session.refresh()
+            assert (session.declarations is opened, list(session.servers)) == (True, ["a"])
+            async with session.child(opened.subagents[0]) as child:
+                assert [spec.id for spec in child.declarations.servers] == ["a"]
+
+    asyncio.run(run())
+    assert not mark.exists()
+
+
+def test_a_subagent_of_the_live_revision_can_be_trusted(repo):
+    child = governed(repo.path / "subagents/s", a=repo.server)
+    shutil.copy(repo.path / "server.py", child)
+    repo.release()
+    assert live_source(child) == live_source(repo.path) / "subagents/s"
+    assert cli("trust", child, "--live", "--yes").returncode == 0
+    with ferrule.connect_sync(live_source(repo.path) / "subagents/s") as session:
+        assert session.call("a__echo", {"text": "hi"}).text == "hi"
+    with pytest.raises(ferrule.UsageError, match="not one of the live revision's"):
+        live_source(governed(repo.path / "subagents/uncommitted"))
+
+
+def test_messages_the_audit_log_and_revoking_tell_live_from_the_working_tree(repo, home):
+    commit = repo.release()
+    assert "run `ferrule trust --live` once" in skipped(repo)
+    denial = json.loads((home / "logs/audit.jsonl").read_text().splitlines()[-1])
+    assert (denial["agent"], denial["tree"]) == (str(repo.path), repo.git("rev-parse", f"{commit}^{{tree}}"))
+    for source in (repo.path, live_source(repo.path)):
+        ferrule.connect_sync(source, approve=lambda request: ferrule.Decision.ALWAYS).close()
+    assert cli("trust", "--revoke", repo.path, "--live").stdout == "revoked a --live\n"
+
+
+def test_check_finds_a_path_into_the_working_tree(repo):
+    repo.release(a=repo.server | {"args": ["server.py"]})
+    (problem,) = check_source(live_source(repo.path), load_options(workspace=repo.path)).problems
+    assert "would use server.py from the working tree" in problem.message
+
+
+HOLDER = "import sys, ferrule.review as r; print(r.live_source(sys.argv[1]), flush=True); sys.stdin.read()"
+
+
+def test_promoting_deletes_old_copies_but_none_that_is_in_use_or_holds_data(repo):
+    def hold(name):
+        repo.release({"notes.md": name})
+        command = [sys.executable, "-c", HOLDER, repo.path]
+        holder = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        copies[name] = Path(holder.stdout.readline().strip())
+        return holder
+
+    def remaining():
+        return {name for name, copy in copies.items() if copy.exists()}
+
+    copies = {}
+    repo.release()
+    copies["ours"] = live_source(repo.path)
+    with hold("running"):
+        hold("data").communicate()
+        write(copies["data"] / "notes/state.json", "{}")
+        hold("cache").communicate()
+        write(copies["cache"] / "__pycache__/server.cpython-311.pyc", "")
+        repo.release({"notes.md": "next"})
+        assert remaining() == {"ours", "running", "data", "cache"}
+        repo.release({"notes.md": "later"})
+        assert remaining() == {"ours", "running", "data"}
+    repo.release({"notes.md": "last"})
+    assert remaining() == {"ours", "data"}

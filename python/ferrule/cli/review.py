@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import shlex
 from dataclasses import asdict
 
@@ -10,7 +11,7 @@ import click
 from ferrule.cli.common import source_argument
 from ferrule.cli.output import say, show, show_json
 from ferrule.policy.facts import Difference
-from ferrule.review import Change, review
+from ferrule.review import Change, Review, review
 
 _EXAMPLES = """\b
 Examples:
@@ -33,10 +34,20 @@ def command(source: str, revision: str, as_json: bool) -> None:
     live = f"live {found.live[:12]}" if found.live else "nothing (no revision is live yet)"
     lines = [f"{found.revision[:12]} against {live}", *map(_described, found.changes)]
     show("\n\n".join([*lines, found.token or "No authority changes, so no token is needed."]))
-    if found.live and any(change.kind == "code" for change in found.changes):
-        say(f"\nRead the code with: git -C {shlex.quote(source)} diff {found.live[:12]} {found.revision[:12]} -- .")
-    token = f" --token {found.token}" if found.token else ""
-    say(f"\nPromote it with: ferrule promote {shlex.quote(source)} {found.revision[:12]}{token}")
+    if any(change.kind == "code" for change in found.changes):
+        say(f"\nRead the code with: {_diff_command(found)}")
+    if found.revision == found.live:
+        say("\nIt is live already. Edits count once they are committed.")
+    else:
+        token = f" --token {found.token}" if found.token else ""
+        say(f"\nPromote it with: ferrule promote {shlex.quote(source)} {found.revision[:12]}{token}")
+
+
+def _diff_command(found: Review) -> str:
+    """With --text, because the agent's own .gitattributes could call a script binary."""
+    empty_tree = hashlib.new("sha1" if len(found.revision) == 40 else "sha256", b"tree 0\0").hexdigest()
+    before = found.live[:12] if found.live else empty_tree
+    return shlex.join(("git", "-C", str(found.folder), "diff", "--text", before, found.revision[:12], "--", "."))
 
 
 def _described(change: Change) -> str:

@@ -13,9 +13,10 @@ from ferrule.declarations.wasm import WasmSpec, read_wasm
 from ferrule.errors import ConnectError, DeclarationError, DeniedError, Problem
 from ferrule.policy.authority import Authority, Rule
 from ferrule.policy.egress import check_url
-from ferrule.policy.launch import input_ids, resolve
-from ferrule.policy.live import works_in_copy
+from ferrule.policy.launch import input_ids, preview, resolve
+from ferrule.policy.live import copy_holding, refuse_working_tree, works_in_copy
 from ferrule.policy.options import HostOptions
+from ferrule.policy.variables import Expander
 
 
 @dataclass
@@ -59,6 +60,7 @@ def _check(
             continue
         checkup.servers += 1
         checkup.problems += _launch_problems(spec, declared.root, options, authority.terms(spec).connect.needs_grant)
+        checkup.problems += _live_problems(spec, declared.root, options)
         if asked := input_ids(spec):
             checkup.notes.append(
                 Problem(f"{spec.id} needs a terminal, to ask for {', '.join(asked)}", spec.path, spec.line)
@@ -85,6 +87,14 @@ def _missing_grants(declared: Declarations, components: list[WasmSpec], authorit
         if not authority.allows(rule):
             fix = f"add `{rule.capability}: true` under capabilities.defaults in {where}"
             yield Problem(f"not granted: {fix}", path, line)
+
+
+def _live_problems(spec: ServerSpec, root: Path, options: HostOptions) -> Iterator[Problem]:
+    if (copy := copy_holding(root, options.home)) and (cwd := preview(spec, root, options, confine_cwd=False).cwd):
+        try:
+            refuse_working_tree(spec, copy, cwd, Expander(root, options.workspace))
+        except DeniedError as error:
+            yield Problem(str(error), spec.path, spec.line)
 
 
 def _launch_problems(spec: ServerSpec, root: Path, options: HostOptions, confine: bool) -> Iterator[Problem]:

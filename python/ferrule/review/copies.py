@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import shutil
 import warnings
@@ -16,8 +15,9 @@ from ferrule.errors import FerruleError, UsageError
 from ferrule.policy.code import all_code
 from ferrule.policy.live import ORIGIN, copies_folder
 from ferrule.policy.options import Limits, load_options
-from ferrule.review.export import agents, declaring_files, export
+from ferrule.review.export import agents, declaring_files, export, matches
 from ferrule.review.git import Blob, Repository
+from ferrule.review.pruning import hold
 
 _ATTEMPTS = 5
 
@@ -25,8 +25,13 @@ _ATTEMPTS = 5
 def live_source(source: str | os.PathLike[str], **options: Any) -> Path:
     """What to open in place of `source` to run its promoted revision. `options` are host options."""
     repository, host = Repository(source), load_options(**options)
-    if (live := repository.refs()[0]) is None:
-        raise UsageError(f"{source} has no live revision yet; run `ferrule review`, then `ferrule promote`")
+    named = repository.named
+    while (live := repository.refs()[0]) is None:
+        # A subagent is promoted with its parent.
+        if repository.folder.parent.name != "subagents" or "/" not in repository.prefix:
+            raise UsageError(f"{source} has no live revision yet; run `ferrule review`, then `ferrule promote`")
+        named = Path("subagents", repository.folder.name, named)
+        repository = Repository(repository.folder.parent.parent)
     tree = repository.tree(live)
     copy = copies_folder(host.home, repository.folder) / tree
     try:
@@ -35,11 +40,12 @@ def live_source(source: str | os.PathLike[str], **options: Any) -> Path:
             folder.mkdir(mode=0o700, exist_ok=True)
             if folder.is_symlink():
                 raise UsageError(f"{folder} is a symlink; remove it")
+        hold(copy)
         _provide(repository, repository.blobs(tree), copy, host.limits)
     except OSError as error:
         raise FerruleError(f"cannot copy the live revision to {copy}: {error}") from None
-    named = copy / repository.named
-    if named != copy and not any(named in declaring_files(each) for each, _ in agents(copy, host.limits)):
+    named = copy / named
+    if not any(named == each.root or named in declaring_files(each) for each, _ in agents(copy, host.limits)):
         raise UsageError(f"{source} is not one of the live revision's declarations; name the agent's folder")
     return named
 
@@ -73,7 +79,7 @@ def _fault(copy: Path, blobs: Mapping[str, Blob], limits: Limits) -> str | None:
         if copy.is_symlink() or not copy.is_dir():
             return "it is not a folder"
         for name, blob in blobs.items():
-            if not _matches(copy / name, blob):
+            if not matches(copy / name, blob):
                 return f"{name} was changed"
         for cache in {(copy / name).parent / "__pycache__" for name in blobs if name.endswith(".py")}:
             _clear(cache, copy, blobs)
@@ -101,15 +107,3 @@ def _clear(cache: Path, copy: Path, blobs: Mapping[str, Blob]) -> None:
     """Python would run a cached module in place of the source that was just checked."""
     if cache.is_dir() and not any(each.relative_to(copy).as_posix() in blobs for each in cache.iterdir()):
         shutil.rmtree(cache, ignore_errors=True)
-
-
-def _matches(path: Path, blob: Blob) -> bool:
-    digest = hashlib.new("sha1" if len(blob.id) == 40 else "sha256", b"blob %d\0" % blob.size)
-    if blob.is_symlink and path.is_symlink():
-        digest.update(os.fsencode(os.readlink(path)))
-    elif not blob.is_symlink and os.path.realpath(path) == str(path) and path.is_file():
-        with path.open("rb") as file:
-            hashlib.file_digest(file, lambda: digest)
-    else:
-        return False
-    return digest.hexdigest() == blob.id

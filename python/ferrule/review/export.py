@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePath
@@ -58,3 +59,16 @@ def declaring_files(declarations: Declarations) -> set[Path]:
     paths = (declarations.manifest.path, *(spec.path for spec in declarations.servers))
     settings = (path.with_suffix(".yaml") for path in declarations.wasm)
     return {path for path in (*paths, *declarations.wasm, *settings) if path is not None and path.exists()}
+
+
+def matches(path: Path, blob: Blob) -> bool:
+    """Whether `path` still holds what `export` wrote."""
+    digest = hashlib.new("sha1" if len(blob.id) == 40 else "sha256", b"blob %d\0" % blob.size)
+    if blob.is_symlink and path.is_symlink():
+        digest.update(os.fsencode(os.readlink(path)))
+    elif not blob.is_symlink and os.path.realpath(path) == str(path) and path.is_file():
+        with path.open("rb") as file:
+            hashlib.file_digest(file, lambda: digest)
+    else:
+        return False
+    return digest.hexdigest() == blob.id

@@ -5,13 +5,16 @@ from __future__ import annotations
 import hashlib
 import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from ferrule.errors import DeclarationError, DeniedError, UsageError
 from ferrule.policy.events import Reporter
+from ferrule.policy.live import copies_folder
 from ferrule.policy.options import HostOptions, load_options
 from ferrule.review.changes import Change, changes, read_revision
 from ferrule.review.git import Repository
+from ferrule.review.pruning import prune
 
 #: Part of every token, so that none outlives the rules under which its diff was made.
 VERSION = 1
@@ -25,6 +28,8 @@ class Review:
     changes: tuple[Change, ...]
     #: None where no authority changes.
     token: str | None
+    #: The agent folder in the working tree.
+    folder: Path
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +64,10 @@ def promote(source: str | os.PathLike[str], revision: str, token: str | None = N
         raise error
     if found.revision == live:
         return Move(live, previous, moved=False)
-    return _move(repository, live, previous, found.revision, host)
+    keep = [repository.tree(commit) for commit in (live, found.revision) if commit]
+    move = _move(repository, live, previous, found.revision, host)
+    prune(repository, copies_folder(host.home, repository.folder), keep)
+    return move
 
 
 def rollback(source: str | os.PathLike[str], **options: Any) -> Move:
@@ -79,7 +87,7 @@ def _review(repository: Repository, live: str | None, revision: str, options: Ho
         raise DeclarationError(problems, server=f"revision {commit[:12]}")
     found = tuple(changes(read_revision(repository, old, options)[0] if old else {}, after))
     digest = hashlib.sha256(f"{VERSION} {repository.live_ref} {old} {new}".encode()).hexdigest()
-    return Review(live, commit, found, f"mcp-review:{digest}" if found else None)
+    return Review(live, commit, found, f"mcp-review:{digest}" if found else None, repository.folder)
 
 
 def _move(repository: Repository, live: str | None, previous: str | None, new: str, options: HostOptions) -> Move:
