@@ -111,6 +111,13 @@ async def call_back(function: Callable[..., Any], *args: Any, home: asyncio.Abst
     return await _settled(await in_thread(function, *args))
 
 
+def for_blocked_caller(function: Callable[[T], object]) -> Callable[[T], None]:
+    """Inside `wait`: `function`, run by the thread that waits, so that it cannot hold up the background loop."""
+    caller = _caller.get()
+    assert isinstance(caller, _BlockedThread)
+    return lambda value: caller.jobs.put(partial(function, value))
+
+
 async def in_thread(function: Callable[..., T], *args: Any) -> T:
     """Like `asyncio.to_thread`, but a function that never returns cannot keep the process from exiting."""
     job = partial(contextvars.copy_context().run, function, *args)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ferrule import background
 from ferrule.catalog.context import Context, InputReader
 from ferrule.declarations import Source
+from ferrule.errors import UsageError
 from ferrule.policy.approval import Approver
 from ferrule.policy.events import Event, Reporter
 from ferrule.policy.gate import Gate
@@ -45,12 +46,12 @@ class Host:
         self._login = login
         self._read_input = read_input
         self._on_event = on_event
-        self._functions = tuple(tools)
+        self._functions = _listed(tools)
         self._clock = clock
 
     def session(self, source: SourceLike, *, tools: Sequence[Callable[..., Any]] = ()) -> Session:
         """A session, which connects when it is entered. `tools` are Python functions to offer beside the host's."""
-        return Session(self._source(source), self._context, (*self._functions, *tools))
+        return Session(self._source(source), self._context, (*self._functions, *_listed(tools)))
 
     async def login(self, source: SourceLike, server: str, *, scopes: Sequence[str] = ()) -> None:
         """Sign in to one remote server now, by way of the `login` callback. `scopes` are asked for as well."""
@@ -78,3 +79,9 @@ class Host:
 def connect(source: SourceLike, **options: Any) -> Session:
     """Short for `Host(**options).session(source)`."""
     return Host(**options).session(source)
+
+
+def _listed(tools: Sequence[Callable[..., Any]]) -> tuple[Callable[..., Any], ...]:
+    if callable(tools):
+        raise UsageError("tools= takes a list of functions")
+    return tuple(tools)

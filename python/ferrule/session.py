@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from ferrule import background
-from ferrule.catalog.catalog import Catalog
+from ferrule.catalog.catalog import NOT_OPEN, Catalog
 from ferrule.catalog.context import Context
 from ferrule.catalog.diagnostics import Diagnostic
 from ferrule.catalog.library import Library
@@ -58,6 +58,8 @@ class Session:
 
     @property
     def tools(self) -> Sequence[Tool]:
+        if not self._catalog.was_opened:
+            raise UsageError(NOT_OPEN)
         return self.registry.tools
 
     @property
@@ -139,6 +141,8 @@ class Session:
             except BaseException:
                 await self.close()
                 raise
+        else:
+            await background.run(self._catalog.settled())
         return self
 
     async def __aexit__(self, *exception: object) -> None:
@@ -160,8 +164,11 @@ class Session:
         self._children.add(child)
         try:
             async with child:
-                output = (await child.run(prompt)).output
-                return "\n".join([output, *(f"[the subagent ran without {each}]" for each in child.diagnostics)])
+                answer = await child.run(prompt)
+                notes = [f"[the subagent ran without {each}]" for each in child.diagnostics]
+                if answer.finish == "length":
+                    notes.insert(0, "[the answer was cut short at the model's token limit]")
+                return "\n".join([answer.output, *notes])
         finally:
             self._children.discard(child)
 

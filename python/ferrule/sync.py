@@ -47,7 +47,12 @@ class SyncSession:
     ) -> ToolResult:
         if on_progress is None:
             return self.session.registry.call_blocking(name, arguments, timeout)
-        return background.wait(self.session.call(name, arguments, timeout=timeout, on_progress=on_progress))
+
+        async def watched() -> ToolResult:
+            report = background.for_blocked_caller(on_progress)
+            return await self.session.call(name, arguments, timeout=timeout, on_progress=report)
+
+        return background.wait(watched())
 
     def list_resources(self, server: str, *, timeout: float | None = None) -> list[dict[str, Any]]:
         return background.wait(self.session.list_resources(server, timeout=timeout))

@@ -183,3 +183,14 @@ def test_a_forked_child_is_refused_the_parents_servers_and_can_open_its_own():
     """
     with host(body) as process:
         assert process.communicate() == ("True\nTrue\n0 True\n", "")
+
+
+async def test_closing_a_server_in_mid_launch_waits_for_its_process(session):
+    before = set(psutil.Process().children())
+    for _ in range(10):
+        twin = session.servers["p"].twin()
+        starting = asyncio.create_task(twin.live_link())
+        await asyncio.sleep(0.0003)
+        await twin.close()
+        assert set(psutil.Process().children()) <= before
+        await asyncio.gather(starting, return_exceptions=True)

@@ -1,6 +1,8 @@
 import asyncio
 import contextvars
+import gc
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import anyio
@@ -103,3 +105,70 @@ async def test_one_host_serves_separate_sessions(about):
     host = ferrule.Host()
     async with host.session(config(p=puppet())) as one, host.session(config(p=puppet())) as other:
         assert (await about(one))["pid"] != (await about(other))["pid"]
+
+
+def test_loops_closed_in_mid_call_leave_nothing_behind():
+    def abandon(session):
+        loop = asyncio.new_event_loop()
+        loop.set_exception_handler(lambda *_: None)
+        task = loop.create_task(session.session.call("p__hang"))
+        loop.run_until_complete(asyncio.sleep(0))
+        loop.close()
+        return weakref.ref(task)
+
+    with ferrule.connect_sync(config(p=puppet())) as session:
+        tasks = [abandon(session) for _ in range(20)]
+    # Closed loops are noticed when the next one is first used.
+    run(run_one_call())
+    gc.collect()
+    assert not any(task() for task in tasks)
+
+
+async def run_one_call():
+    async with ferrule.connect(config(p=puppet())) as session:
+        await session.call("p__echo")
+
+
+async def test_every_task_that_awaits_an_opening_session_gets_its_tools():
+    session = ferrule.connect(config(p=puppet()))
+
+    async def use():
+        return len((await session).tools)
+
+    assert all(await asyncio.gather(use(), use()))
+    await session.close()
+
+
+async def test_an_unopened_session_and_a_disabled_server_say_so():
+    session = ferrule.connect(config(p=puppet(disabled=True)))
+    with pytest.raises(ferrule.UsageError, match="not open"):
+        len(session.tools)
+    with pytest.raises(ferrule.UsageError, match="not open"):
+        await session.call("p__echo")
+    async with session:
+        with pytest.raises(ferrule.UnknownToolError, match="disabled"):
+            await session.call("p__echo")
+
+
+def test_tools_must_be_a_list():
+    with pytest.raises(ferrule.UsageError, match="list of functions"):
+        ferrule.Host(tools=print)
+
+
+HALFWAY = {"progress": {"progress": 1, "total": 2}}
+
+
+def test_a_blocking_calls_progress_comes_in_its_own_thread():
+    def stop(progress):
+        raise LookupError(progress.total, threading.current_thread())
+
+    with ferrule.connect_sync(config(p=puppet())) as session, pytest.raises(LookupError) as caught:
+        session.call("p__hang", HALFWAY, on_progress=stop)
+    assert caught.value.args == (2, threading.current_thread())
+
+
+async def test_an_async_progress_callback_is_run(session):
+    reports = asyncio.Queue()
+    call = asyncio.create_task(session.call("p__hang", HALFWAY, on_progress=reports.put))
+    assert await reports.get() == ferrule.Progress(1, 2)
+    call.cancel()

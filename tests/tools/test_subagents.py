@@ -77,6 +77,16 @@ async def test_a_childs_failure_is_visible(tmp_path):
             assert result.is_error and cause in result.text
 
 
+async def test_an_answer_that_was_cut_short_says_so(tmp_path):
+    class Wordy:
+        async def complete(self, request):
+            return ferrule.agent.Completion({"role": "assistant", "content": "It is"}, finish="length")
+
+    child(tmp_path, "one")
+    async with ferrule.connect(tmp_path, provider=Wordy()) as session:
+        assert (await session.call("one", ASK)).text.startswith("It is\n[the answer was cut short")
+
+
 async def test_depth_is_limited(tmp_path):
     child(child(tmp_path, "one", ("two", ASK)), "two")
     async with connect(tmp_path) as session:

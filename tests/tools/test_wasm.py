@@ -99,8 +99,9 @@ async def test_a_function_that_cannot_be_a_tool_is_reported(agent):
     write(agent / "tools" / "small.yaml", {"descriptions": {"open": "Opens a file."}})
     async with ferrule.connect(agent) as session:
         assert (await session.call("seven")).text == "7"
-        (diagnostic,) = session._catalog._local.diagnostics
+        (diagnostic,) = session.diagnostics
     assert diagnostic.tool == "open" and "small.wasm: open takes or returns a resource" in str(diagnostic)
+    assert "skipped small.wasm: open" in (done := cli("call", agent, "seven")).stderr and done.stdout == "7\n"
 
 
 async def test_each_function_needs_its_grant(agent):

@@ -98,7 +98,7 @@ def _calls(tool: str | None, arguments: str | None, scenario: str | None) -> lis
         return [] if scenario is None else read_scenario(scenario)
     if scenario is not None:
         raise UsageError("give --tool or --scenario, not both")
-    return [Call(tool, json_object(sys.stdin.read() if arguments == "-" else arguments or "{}", "--args"))]
+    return [Call(tool, json_object(sys.stdin.buffer.read() if arguments == "-" else arguments or "{}", "--args"))]
 
 
 def _measure(bench: Bench, source: str, flags: dict[str, Any]) -> Report:

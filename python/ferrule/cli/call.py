@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from ferrule.cli.common import host_flags, opened, source_argument
+from ferrule.cli.common import host_flags, model_flags, opened, source_argument
 from ferrule.cli.output import say, show, show_json
 from ferrule.cli.values import json_object, typed
 from ferrule.errors import UsageError
@@ -30,6 +30,7 @@ Examples:
 @click.option("--args", "as_object", default="{}", metavar="JSON", help="Arguments as a JSON object; - reads stdin.")
 @click.option("--timeout", type=click.FloatRange(0, min_open=True), metavar="SECONDS", help="Replace the declared one.")
 @click.option("--json", "as_json", is_flag=True, help="Print the whole result as JSON.")
+@model_flags
 @host_flags
 def command(
     source: str, tool: str, pairs: tuple[str, ...], as_object: str, timeout: float | None, as_json: bool, **flags: Any

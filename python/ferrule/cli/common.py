@@ -100,8 +100,9 @@ async def opened(source: str, flags: dict[str, Any], **callbacks: Any) -> AsyncI
     async with make_host(flags, **callbacks).session(chosen_source(source, flags)) as session:
         for diagnostic in session.diagnostics:
             say(f"skipped {diagnostic}")
-        if session.diagnostics and not session.servers:
-            denied = all(isinstance(each.error, DeniedError) for each in session.diagnostics)
+        skipped = [each for each in session.diagnostics if each.tool is None]
+        if skipped and not session.servers:
+            denied = all(isinstance(each.error, DeniedError) for each in skipped)
             raise (DeniedError if denied else ConnectError)("no server connected")
         yield session
 

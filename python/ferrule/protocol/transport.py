@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from ferrule import background
 from ferrule._core import Connection, Failure
 from ferrule.declarations import ServerSpec
 from ferrule.errors import ConnectError
@@ -52,6 +55,16 @@ class StdioTransport(Transport):
     probe_patience = 1.0
 
     async def open(self) -> Connection:
+        spawning = background.start(self._spawn())
+        try:
+            return await asyncio.shield(spawning)
+        except asyncio.CancelledError:
+            # A launch cannot be called off, and whoever cancels counts on no process being left.
+            with suppress(ConnectError):
+                await (await spawning).close()
+            raise
+
+    async def _spawn(self) -> Connection:
         launch, limits = self.launch, self.options.limits
         assert launch.command is not None and launch.cwd is not None
         try:

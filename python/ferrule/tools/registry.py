@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -142,6 +142,8 @@ def _as_arguments(arguments: object) -> Arguments:
 
 def _sink(on_progress: Callable[[Progress], object]) -> ProgressSink:
     def deliver(params: dict[str, Any]) -> None:
-        on_progress(Progress(params.get("progress") or 0, params.get("total"), params.get("message")))
+        outcome = on_progress(Progress(params.get("progress") or 0, params.get("total"), params.get("message")))
+        if isinstance(outcome, Coroutine):
+            background.start(outcome)
 
     return deliver

@@ -20,7 +20,7 @@ use pyo3::types::PyDict;
 
 use crate::blocking::{Slot, patience};
 use crate::http::PyEgress;
-use crate::pending::{self, Pending, Work};
+use crate::pending::{self, Pending, Promise, Work};
 use crate::{json, outcome};
 
 const STDERR_LOG_BYTES: u64 = 8 << 20;
@@ -154,7 +154,7 @@ impl PyConnection {
         let deadline = template.deadline(timeout)?;
         let (id, frame) = self.frame(template, arguments)?;
         let pending = Pending::new(py, Some(Work::Request(Arc::clone(&self.connection), id)))?;
-        let caller = Awaiting { pending: pending.clone_ref(py), progress: progress.map(Arc::new) };
+        let caller = Awaiting { promise: Promise(pending.clone_ref(py)), progress: progress.map(Arc::new) };
         self.connection.request(frame, deadline, template.in_turn, Box::new(caller));
         let inbox = &pending.get().inbox;
         if inbox.open_requests.load(Relaxed) == 1
@@ -229,17 +229,17 @@ impl Drop for PyConnection {
 }
 
 struct Awaiting {
-    pending: Py<Pending>,
+    promise: Promise,
     progress: Option<Arc<Py<PyAny>>>,
 }
 
 impl Caller for Awaiting {
     fn finish(self: Box<Self>, outcome: Outcome) {
-        Pending::resolve(self.pending, |py| outcome::convert(py, outcome));
+        self.promise.resolve(|py| outcome::convert(py, outcome));
     }
 
     fn progress(&self, params: &Bytes) {
-        let inbox = &self.pending.get().inbox;
+        let inbox = &self.promise.0.get().inbox;
         if let Some(callback) = self.progress.clone().filter(|_| !inbox.is_swamped()) {
             let params = params.clone();
             inbox.post(Box::new(move |py| callback.call1(py, (json::loads(py, &params)?,)).map(drop)));

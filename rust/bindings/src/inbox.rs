@@ -37,6 +37,7 @@ struct Queue {
     deliveries: VecDeque<Delivery>,
     /// The loop has been woken, or is looking, so that it need not be woken again.
     awake: bool,
+    loop_closed: bool,
 }
 
 impl Inbox {
@@ -69,6 +70,9 @@ impl Inbox {
 
     pub fn post(self: &Arc<Self>, delivery: Delivery) {
         let mut queue = self.queue.lock();
+        if queue.loop_closed {
+            return;
+        }
         queue.deliveries.push_back(delivery);
         let asleep = !std::mem::replace(&mut queue.awake, true);
         drop(queue);
@@ -134,7 +138,8 @@ fn forget_closed_loops(py: Python<'_>) -> PyResult<()> {
     for inbox in inboxes {
         if inbox.event_loop.call_method0(py, "is_closed")?.is_truthy(py)? {
             INBOXES.lock().retain(|other| !Arc::ptr_eq(other, &inbox));
-            let undelivered = std::mem::take(&mut inbox.queue.lock().deliveries);
+            let undelivered =
+                std::mem::replace(&mut *inbox.queue.lock(), Queue { loop_closed: true, ..Queue::default() });
             drop(undelivered);
         }
     }

@@ -45,13 +45,37 @@ pub fn spawn<T: Send + 'static>(
     convert: impl FnOnce(Python<'_>, T) -> PyResult<Py<PyAny>> + Send + 'static,
 ) -> PyResult<Py<Pending>> {
     let pending = Pending::new(py, None)?;
-    let promise = pending.clone_ref(py);
+    let promise = Promise(pending.clone_ref(py));
     let task = runtime::get().spawn(async move {
         let output = future.await;
-        Pending::resolve(promise, move |py| convert(py, output));
+        promise.resolve(move |py| convert(py, output));
     });
     pending.get().state.lock().work = Some(Work::Task(task.abort_handle()));
     Ok(pending)
+}
+
+/// The runtime's hold on a [`Pending`].
+pub struct Promise(pub Py<Pending>);
+
+impl Promise {
+    /// From any thread: has the loop make the outcome and resume the waiting task.
+    pub fn resolve(self, outcome: impl FnOnce(Python<'_>) -> PyResult<Py<PyAny>> + Send + 'static) {
+        self.0.get().inbox.clone().post(Box::new(move |py| {
+            let promise = self;
+            if let Some((_, Some((wake, context)))) = promise.0.get().settle(outcome(py)) {
+                context.call_method1(py, intern!(py, "run"), (wake, &promise.0))?;
+            }
+            Ok(())
+        }));
+    }
+}
+
+impl Drop for Promise {
+    /// If its loop closed first, the task and the `Pending` still hold each other, unseen by the collector.
+    fn drop(&mut self) {
+        let waiter = self.0.get().state.lock().waiter.take();
+        drop(waiter);
+    }
 }
 
 impl Pending {
@@ -64,16 +88,6 @@ impl Pending {
             py,
             Self { inbox, state: Lock::new(State { work, ..State::default() }), blocking: AtomicBool::new(false) },
         )
-    }
-
-    /// From any thread: has the loop make the outcome and resume the waiting task.
-    pub fn resolve(this: Py<Self>, outcome: impl FnOnce(Python<'_>) -> PyResult<Py<PyAny>> + Send + 'static) {
-        this.get().inbox.clone().post(Box::new(move |py| {
-            if let Some((_, Some((wake, context)))) = this.get().settle(outcome(py)) {
-                context.call_method1(py, intern!(py, "run"), (wake, this))?;
-            }
-            Ok(())
-        }));
     }
 
     /// Returns `None` if it was settled before.
