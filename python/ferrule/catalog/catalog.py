@@ -21,6 +21,7 @@ from ferrule.policy.trust_store import TrustStore, stamp
 from ferrule.tools.base import Tool
 from ferrule.tools.registry import Registry, unknown_tool
 
+NOT_OPEN = "this session is not open; enter it with `async with`, or await it"
 CLOSED = "this session is closed"
 
 
@@ -42,6 +43,10 @@ class Catalog:
         self._clashes: list[Problem] = []
         self._refreshing = asyncio.Lock()
         self._closing: set[asyncio.Task[None]] = set()
+
+    @property
+    def was_opened(self) -> bool:
+        return hasattr(self, "declarations")
 
     def is_current(self) -> bool:
         """Whether a refresh would do nothing. Safe on any thread."""
@@ -193,8 +198,8 @@ class Catalog:
     def _explain_missing(self, name: str) -> FerruleError | None:
         if self.closed:
             return UsageError(CLOSED)
-        if not hasattr(self, "declarations"):
-            return UsageError("this session is not open; enter it with `async with`, or await it")
+        if not self.was_opened:
+            return UsageError(NOT_OPEN)
         for spec in self.declarations.servers:
             if not spec.enabled and spec.prefixed and str(name).startswith(server_prefix(spec)):
                 return UnknownToolError(f"{name} is not offered: its server is disabled", server=spec.id)

@@ -13,7 +13,7 @@ from ferrule.catalog.states import FAILURE_CACHED, Finding, State
 from ferrule.declarations import Declarations, ServerSpec
 from ferrule.declarations.names import exposed_names
 from ferrule.definitions import expanded
-from ferrule.errors import DeniedError, EgressError, FerruleError, ProtocolError
+from ferrule.errors import ConnectError, DeniedError, EgressError, FerruleError, ProtocolError
 from ferrule.policy.authority import Terms
 from ferrule.policy.events import EventKind
 from ferrule.policy.trust_store import TrustStore
@@ -51,8 +51,9 @@ class Entry:
         await self.close()
         try:
             transport = for_launch(self.spec, await self.admission.launch(declarations, store), self._context.options)
-        except FerruleError as error:
-            self._fail(error)
+        except Exception as error:
+            # Whatever is wrong with one declaration, it must not take its peers with it.
+            self._fail(error if isinstance(error, FerruleError) else ConnectError(repr(error), server=self.spec.id))
             return False
         self.server = Server(transport, self._context.client, self._reporter)
         return True
