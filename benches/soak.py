@@ -70,8 +70,11 @@ def report_strays(problems: list[str]) -> None:
         def emit(self, record: logging.LogRecord) -> None:
             problems.append(self.format(record))
 
+    def collect(stray: Any) -> None:
+        problems.append(f"stray exception: {stray.exc_value!r}")
+
     logging.getLogger().addHandler(Collector(logging.ERROR))
-    sys.unraisablehook = threading.excepthook = lambda stray: problems.append(f"stray exception: {stray.exc_value!r}")
+    sys.unraisablehook = threading.excepthook = collect
 
 
 def soak(storm: Storm, servers: dict[str, Any], home: Path, calls: int) -> None:
