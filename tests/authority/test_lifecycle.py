@@ -228,8 +228,9 @@ async def test_a_session_closed_during_a_question_starts_nothing(tmp_path, agent
 
 def test_cycles_of_open_edit_refresh_and_close_leave_nothing_behind(agent):
     cycles = runpy.run_path(str(ROOT / "benches" / "cycles.py"))
-    first, *_, last = cycles["run"](agent, puppet(), cycles=6, samples=3)
-    assert cycles["grown"](first, last) == []
+    first, *_, last = cycles["run"](agent, puppet(), cycles=9, samples=3)
+    # The pool that starts servers gains a thread when starts first overlap: at most two, where a leak would add six.
+    assert cycles["grown"](first._replace(threads=first.threads + 2), last) == []
 
 
 @pytest.mark.parametrize("edit", [{"grants": ()}, {"a": puppet(enabled=False)}], ids=["grant", "declaration"])
