@@ -41,6 +41,8 @@ def read(tmp_path):
         ("a.csv", "Questions, spring\n,\n" + CSV.replace("id,prompt", " ID , Prompt,,") + ",\n\n"),
         ("a.csv", 'sep=;\nid;prompt\na;Où, alors?\nid;prompt\nb;"say ""hi""; go"\n'),
         ("a.tsv", 'prompt\tnote\tid\nOù, alors?\tx\ta\nsay "hi"; go\t\tb\n'),
+        ("a.csv", 'id,"Right\nanswer",prompt,notes\na,1,"Où, alors?",\nb,2,"say ""hi""; go",\n'),
+        ("a.csv", 'id, prompt\na, "Où, alors?"\nb, say "hi"; go\n'),
         ("a.jsonl", JSONL),
         ("a.ndjson", "\ufeff" + JSONL.replace("\n", "\r\n\r\n")),
         ("a.jsonl", JSONL.replace('"id"', '"ID"').replace('"prompt"', '"extra": [], "Prompt"')),
@@ -96,12 +98,39 @@ def test_csv_rows_know_their_lines_and_can_be_calls(read):
         ("a.csv", "prompt,Prompt\na,b", "two columns"),
         ("a.csv", 'prompt\n"never closed\nnext\nlast', "line 2: its quotes"),
         ("a.csv", CSV.encode("utf-16"), "not UTF-8"),
-        ("a.xlsx", "PK", "--format"),
+        ("a.xlsx", "PK", "save its sheet as CSV"),
+        ("a.dat", "x", "--format"),
+        ("a.txt", "Title\t\nid\tprompt\n1\thi", "line 2 looks like a table's header"),
+        ("a.txt", CSV, "line 1 looks like a table's header"),
     ],
 )
 def test_an_ambiguous_file_is_refused(read, name, content, message):
     with pytest.raises(UsageError, match=message):
         read(name, content)
+
+
+def test_cells_keep_their_commas_and_indentation(read):
+    assert [row.prompt for row in read("a.tsv", "prompt\none, two\nthree,")] == ["one, two", "three,"]
+    assert read("a.csv", 'id,"Some\ncode"\n1,    pass', template="{some code}")[0].prompt == "    pass"
+
+
+def test_text_that_only_resembles_a_table_is_text(read):
+    assert len(read("a.txt", 'Sort these:\nhammer, tool, "nail\nprompt')) == 3
+    assert len(read("a.txt", CSV, format="text")) == 3
+
+
+def test_an_id_that_pandas_made_a_float_is_a_whole_number(read):
+    whole, rounded = read("a.jsonl", '{"id": 7.0, "prompt": "a"}\n{"id": 1e17, "prompt": "b"}')
+    assert (repr(whole.id), whole.problem) == ("7", None) and "its id must be" in rounded.problem
+
+
+def test_an_iterable_that_does_not_give_rows_is_refused():
+    class Frame(list):
+        columns = ("id", "prompt")
+
+    for rows, advice in ((Frame(Frame.columns), "to_dict"), (io.StringIO(JSONL), "pass its path")):
+        with pytest.raises(UsageError, match=advice):
+            spooled(rows)
 
 
 def test_a_template_fills_in_names_and_nothing_else():
@@ -113,7 +142,7 @@ def test_a_template_fills_in_names_and_nothing_else():
             spooled([{"q": "x"}], template)
 
 
-PROMPTS = st.text(st.sampled_from('ab,;|\t"\n é\u2028'), min_size=1).filter(lambda text: text.strip() == text)
+PROMPTS = st.text(st.sampled_from('ab,;|\t"\n é\u2028'), min_size=1).filter(str.strip)
 
 
 @given(st.lists(PROMPTS, min_size=1), st.sampled_from(",;\t|"))

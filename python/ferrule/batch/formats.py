@@ -5,9 +5,10 @@ from __future__ import annotations
 import csv
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ferrule._core import loads
 from ferrule.errors import UsageError
@@ -18,10 +19,19 @@ Entry = tuple[int, Mapping[str, Any] | str]
 Wanted = list[set[str]]
 
 _NOT_UTF8 = "it is not UTF-8 text; save the file as UTF-8"
-_SUFFIXES = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".csv": "csv", ".tsv": "csv", ".txt": "text"}
+#: Workbooks, which are not text.
+WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
 _SEPARATORS = ",;\t|"
 _MOST_TITLE_LINES = 50
 _LONGEST_CELL = 2**31 - 1
+
+
+class _Header(NamedTuple):
+    last_line: int
+    separator: str
+    names: list[str]
+    #: It has spaces after its separators, so those in the rows are layout too. Otherwise they are a cell's own.
+    is_padded: bool
 
 
 def column_name(name: object) -> str:
@@ -30,15 +40,17 @@ def column_name(name: object) -> str:
 
 def read_entries(path: str, format: str | None, wanted: Wanted) -> Iterator[Entry]:
     """`-` is standard input."""
-    format = format or ("jsonl" if path == "-" else _SUFFIXES.get(Path(path).suffix.lower()))
-    if format not in _READERS:
+    suffix = ".jsonl" if path == "-" else Path(path).suffix.lower()
+    if suffix in WORKBOOKS:
+        raise UsageError(f"{path} is a workbook; save its sheet as CSV, in UTF-8")
+    if (read := _BY_FORMAT.get(format) if format else _BY_SUFFIX.get(suffix)) is None:
         raise UsageError(f"cannot tell what kind of file {path} is; pass --format jsonl, csv or text")
     source = sys.stdin.fileno() if path == "-" else path
     try:
         with open(source, encoding="utf-8-sig", errors="surrogateescape", closefd=path != "-") as file:
             if "\0" in (first := file.readline()):
                 raise UsageError(_NOT_UTF8)
-            yield from _READERS[format](chain([first], file), wanted)
+            yield from read(chain([first], file), wanted)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     except UsageError as error:
@@ -68,13 +80,29 @@ def _text_lines(lines: Iterator[str], wanted: Wanted) -> Iterator[Entry]:
             yield number, {"prompt": line} if _is_utf8(line) else _NOT_UTF8
 
 
-def _table(lines: Iterator[str], wanted: Wanted) -> Iterator[Entry]:
-    csv.field_size_limit(_LONGEST_CELL)
+def _text_unless_table(lines: Iterator[str], wanted: Wanted) -> Iterator[Entry]:
+    """Spreadsheets save tab-separated tables as .txt too."""
     top = list(islice(lines, _MOST_TITLE_LINES))
-    above, separator, names = _header(top, wanted)
+    if header := _header(top, wanted, _SEPARATORS):
+        number, separator, names, _ = header
+        if number == 1 or (separator == "\t" and len(names) > 1):
+            advice = "pass --format csv if it is one, or --format text if each line is a prompt"
+            raise UsageError(f"line {number} looks like a table's header; {advice}")
+    return _text_lines(chain(top, lines), wanted)
+
+
+def _table(lines: Iterator[str], wanted: Wanted, separators: str = _SEPARATORS) -> Iterator[Entry]:
+    """A table of one column is taken to have the first of the separators."""
+    top = list(islice(lines, _MOST_TITLE_LINES))
+    if (header := _header(top, wanted, separators)) is None:
+        needed = " or ".join(", ".join(map(repr, sorted(columns))) for columns in wanted)
+        first = next((line.strip()[:200] for line in top if line.strip()), "")
+        advice = "--template '{column}' makes prompts from other columns"
+        raise UsageError(f"no header names {needed}; the first line is {first!r}. {advice}")
+    above, separator, names, is_padded = header
     if twice := [name for name in names if names.count(name) > 1 and name in {"id", "arguments"}.union(*wanted)]:
         raise UsageError(f"line {above} has two columns named {twice[0]!r}; rename one")
-    reader = csv.reader(chain(top[above:], lines), delimiter=separator, skipinitialspace=True, strict=True)
+    reader = csv.reader(chain(top[above:], lines), delimiter=separator, skipinitialspace=is_padded, strict=True)
     while True:
         number = above + reader.line_num + 1
         try:
@@ -89,7 +117,7 @@ def _table(lines: Iterator[str], wanted: Wanted) -> Iterator[Entry]:
             yield number, fault
             continue
         text = "".join(cells)
-        if not text.strip() or (column_name(cells[0]) == names[0] and list(map(column_name, cells)) == names):
+        if not text.strip() or (column_name(cells[0]) == names[0] and _names(cells) == names):
             continue
         if not _is_utf8(text):
             yield number, _NOT_UTF8
@@ -99,20 +127,25 @@ def _table(lines: Iterator[str], wanted: Wanted) -> Iterator[Entry]:
             yield number, dict(zip(names, cells, strict=False))
 
 
-def _header(top: list[str], wanted: Wanted) -> tuple[int, str, list[str]]:
-    """The line number, separator and names of the first line that has the wanted columns."""
-    for number, line in enumerate(top, 1):
-        splits = {each: next(csv.reader([line], delimiter=each, skipinitialspace=True), []) for each in _SEPARATORS}
+def _header(top: list[str], wanted: Wanted, separators: str) -> _Header | None:
+    """The first record that has the wanted columns. A name that is wrapped makes it longer than a line."""
+    csv.field_size_limit(_LONGEST_CELL)
+    for start in range(len(top)):
+        readers = {each: csv.reader(top[start:], delimiter=each, skipinitialspace=True) for each in separators}
+        splits = {each: next(reader) for each, reader in readers.items()}
         for separator in sorted(splits, key=lambda each: -len(splits[each])):
-            names = [column_name(cell) for cell in splits[separator]]
-            while names and not names[-1]:
-                names.pop()
+            names = _names(splits[separator])
             if any(columns.issubset(names) for columns in wanted):
-                return number, separator, names
-    needed = " or ".join(", ".join(map(repr, sorted(columns))) for columns in wanted)
-    first = next((line.strip()[:200] for line in top if line.strip()), "")
-    advice = "--template '{column}' makes prompts from other columns"
-    raise UsageError(f"no header names {needed}; the first line is {first!r}. {advice}")
+                is_padded = next(csv.reader(top[start:], delimiter=separator)) != splits[separator]
+                return _Header(start + readers[separator].line_num, separator, names, is_padded)
+    return None
+
+
+def _names(cells: list[str]) -> list[str]:
+    names = [column_name(cell).replace("\n", " ") for cell in cells]
+    while names and not names[-1]:
+        names.pop()
+    return names
 
 
 def _is_utf8(text: str) -> bool:
@@ -123,5 +156,11 @@ def _is_utf8(text: str) -> bool:
     return True
 
 
-_READERS: dict[str | None, Callable[[Iterator[str], Wanted], Iterator[Entry]]]
-_READERS = {"jsonl": _json_lines, "csv": _table, "text": _text_lines}
+_Reader = Callable[[Iterator[str], Wanted], Iterator[Entry]]
+_BY_FORMAT: dict[str, _Reader] = {"jsonl": _json_lines, "csv": _table, "text": _text_lines}
+_BY_SUFFIX: dict[str, _Reader] = {
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), _json_lines),
+    ".csv": _table,
+    ".tsv": partial(_table, separators="\t,;|"),
+    ".txt": _text_unless_table,
+}

@@ -67,7 +67,10 @@ def fields_of(entry: Mapping[str, Any] | str, template: Template | None) -> Fiel
     elif isinstance(row_id, Integral) and not isinstance(row_id, bool):
         row_id = int(row_id)
     elif row_id is not None:
-        return None, None, None, None, "its id must be text or a whole number"
+        # pandas writes 7.0 where any id is missing. Past 2**53 it has lost digits on the way.
+        if not (isinstance(row_id, float) and row_id.is_integer() and abs(row_id) < 2**53):
+            return None, None, None, None, "its id must be text or a whole number"
+        row_id = int(row_id)
     try:
         if template:
             return row_id, _prompt(template.fill(entry)), None, None, None

@@ -9,6 +9,7 @@ from __future__ import annotations
 import hashlib
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from io import IOBase
 from itertools import islice
 from tempfile import SpooledTemporaryFile, gettempdir
 from typing import Any
@@ -40,6 +41,10 @@ class Spool:
         if isinstance(rows, str | os.PathLike):
             name = os.fspath(rows)
             entries = read_entries(name, format, [form.columns] if form else [{"prompt"}, {"tool"}])
+        elif hasattr(rows, "columns"):
+            raise UsageError("iterating over a data frame gives its columns; pass its rows, as to_dict('records') does")
+        elif isinstance(rows, IOBase):
+            raise UsageError("the input is an open file, whose every line would be a prompt; pass its path")
         elif isinstance(rows, Iterable) and not isinstance(rows, Mapping):
             name, entries = "the input", map(_entry, enumerate(rows, 1))
         else:
