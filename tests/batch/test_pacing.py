@@ -133,3 +133,12 @@ async def test_quick_failures_among_slow_successes_are_no_reason_to_stop():
 
     summary = await run(100, provider=Mixed(), concurrency=100)
     assert (summary.ok, summary.errors) == (50, {"model": 50})
+
+
+async def test_bad_rows_among_failures_do_not_keep_a_batch_going(endpoint):
+    endpoint.refuse = lambda prompt: (401, {})
+    rows = ["hi" if number % 5 else "" for number in range(500)]
+    async with Batch(config(), rows, base_url=endpoint.url, concurrency=2, max_failures=10) as batch:
+        with pytest.raises(BatchStoppedError):
+            await batch.run()
+    assert len(endpoint.requests) < 50

@@ -29,9 +29,14 @@ class Breaker:
         self._is_failing = False
 
     def watch(self, rows: Iterator[Row]) -> Iterator[Row]:
+        # A bad row is never tried, so it must not part the failures on either side of it.
+        bad = 0
         for place, row in enumerate(rows):
             if self._is_failing:
-                self._places[row.number] = place
+                if row.problem:
+                    bad += 1
+                else:
+                    self._places[row.number] = place - bad
             yield row
 
     def check(self, record: Record) -> None:
