@@ -8,7 +8,7 @@ import pytest
 
 import ferrule
 from ferrule import ConnectError, Decision, DeniedError, UsageError
-from ferrule.agent import Completion
+from ferrule.agent import Completion, Usage
 from ferrule.batch import Batch
 from support import alive, config, governed, puppet, until, write
 
@@ -184,6 +184,27 @@ async def test_a_subagent_is_approved_once_isolated_and_accounted_for(tmp_path, 
     one, two = (pids({"output": json.loads(record["output"])[0]}) for record in found[:2])
     assert one != two
     assert found[0]["usage"]["input_tokens"] == 40
+
+
+async def test_a_subagent_says_and_costs_what_it_does_in_a_run(tmp_path, scripted):
+    class Terse:
+        async def complete(self, request):
+            if request.messages[0]["content"] == "go on":
+                return Completion({"role": "assistant", "content": "And so"}, Usage(100, 5), "length")
+            return await scripted.complete(request)
+
+    agent = governed(tmp_path, grants=["agents.spawn:*"])
+    governed(agent / "subagents" / "aide", p=puppet())
+    options = {"provider": Terse(), "approve": lambda request: Decision.SESSION}
+    prompt = script(*[["aide", {"prompt": "go on"}]] * 2)
+    async with ferrule.connect(agent, **options) as session:
+        answer = await session.run(prompt)
+    calls = [{"tool": "aide", "arguments": {"prompt": task}} for task in ("go on", script("p__crash"))]
+    asked, called, crashed = await run(agent, [prompt, *calls], **options)
+    assert asked["output"] == answer.output and "cut short" in answer.output
+    assert asked["usage"]["input_tokens"] == answer.usage.input_tokens == 230
+    assert called["usage"] == {"input_tokens": 100, "output_tokens": 5}
+    assert blame([crashed]) == [("infrastructure", "ServerLostError")]
 
 
 async def test_python_tools_and_a_faulty_provider(tmp_path, scripted):

@@ -12,7 +12,7 @@ from pathlib import Path
 from time import perf_counter
 
 from ferrule._core import scrub
-from ferrule.agent import Agent, Answer, ContextFullError, StepLimitError, ToolCall
+from ferrule.agent import Agent, Answer, ToolCall
 from ferrule.agent.messages import scrubbed
 from ferrule.agent.results import result_message
 from ferrule.batch.approvals import Approvals
@@ -22,13 +22,13 @@ from ferrule.batch.records import Fault, Record, fault_of, make_record
 from ferrule.batch.rows import Row
 from ferrule.batch.scope import Scope, current
 from ferrule.batch.settings import Settings
-from ferrule.errors import ConnectError, DeniedError, FerruleError, UsageError
+from ferrule.errors import ConnectError, DeniedError, UsageError
 from ferrule.protocol.server import Server
 from ferrule.session import Session
 from ferrule.tools.base import Tool
 from ferrule.tools.mcp import McpTool
 from ferrule.tools.registry import Registry
-from ferrule.tools.subagent import SubagentTool
+from ferrule.tools.subagent import SubagentFailure, SubagentTool
 
 #: Servers starting at once. Many more, and slow starters would time each other out.
 _STARTS_PER_CORE = 4
@@ -43,13 +43,6 @@ class Needs:
 
     def covers(self, tool: Tool) -> bool:
         return self.model or tool.name in self.tools
-
-
-class _SubagentFault(Exception):
-    """Carries a fault past the subagent's tool, which would hand it to the model as one more result."""
-
-    def __init__(self, error: FerruleError) -> None:
-        self.error = error
 
 
 class Runner:
@@ -112,8 +105,6 @@ class Runner:
             if row.tool:
                 return await self._call({"id": "call_0", "name": row.tool, "arguments": row.arguments}, answer)
             await self._agent.run(self._registry, row.prompt or "", raise_faults=True, into=answer)
-        except _SubagentFault as carried:
-            return fault_of(carried.error), None
         except (Exception, asyncio.CancelledError) as error:
             # A cancellation that nobody asked for is a tool's or a provider's bug, and must not lose the row.
             if (task := asyncio.current_task()) and task.cancelling():
@@ -139,6 +130,8 @@ class Runner:
             structured = scrubbed(result.structured)
         answer.output = scrub(result.text)
         if result.is_error:
+            if isinstance(result, SubagentFailure):
+                raise result.error
             return {"kind": "tool", "type": "ToolError", "message": answer.output}, structured
         return None, structured
 
@@ -158,8 +151,10 @@ class Runner:
                 tool = PooledTool(tool, pool)
             elif tool.kind == "subagent" and allowed and path.count("/") < session.options.limits.max_subagent_depth:
                 folder = Path(tool.origin)
-                child = await self._prepare(session.child(folder), Needs(model=True), f"{path}{tool.name}/")
-                tool = SubagentTool(tool.name, tool.rule, folder, tool.description, partial(_delegate, *child))
+                child = session.child(folder)
+                prepared = await self._prepare(child, Needs(model=True), f"{path}{tool.name}/")
+                delegate = partial(_delegate, *prepared, tuple(child.diagnostics))
+                tool = SubagentTool(tool.name, tool.rule, folder, tool.description, delegate)
             tools.append(tool)
         return agent, session.registry.with_tools(tools)
 
@@ -196,18 +191,15 @@ class Runner:
         return pool
 
 
-async def _delegate(agent: Agent, registry: Registry, folder: Path, prompt: str) -> str:
+async def _delegate(agent: Agent, registry: Registry, missing: Collection[object], folder: Path, prompt: str) -> str:
     """One turn of a subagent, which has servers of its own for that long. Its tokens count as the row's."""
     scope, answer = current.get(), Answer()
     copies: dict[Pool, Copy] = {}
     token = taken.set(copies)
     try:
-        return (await agent.run(registry, prompt, raise_faults=True, into=answer)).output
-    except (StepLimitError, ContextFullError):
-        # These are about the task that it was given, so they are for its parent to deal with.
-        raise
-    except FerruleError as error:
-        raise _SubagentFault(error) from None
+        await agent.run(registry, prompt, raise_faults=True, into=answer)
+        cut_short = ["[the answer was cut short at the model's token limit]"] if answer.finish == "length" else []
+        return "\n".join([answer.output, *cut_short, *(f"[the subagent ran without {each}]" for each in missing)])
     finally:
         taken.reset(token)
         scope.answer.usage.input_tokens += answer.usage.input_tokens
