@@ -137,3 +137,18 @@ async def test_another_file_is_left_alone(out, content, reason):
     with pytest.raises(UsageError, match=reason):
         await run(out)
     assert out.read_bytes() == content
+
+
+async def test_an_output_named_as_a_spreadsheet_is_refused(tmp_path):
+    with pytest.raises(UsageError, match="JSON Lines"):
+        await run(tmp_path / "out.CSV")
+    assert not (tmp_path / "out.CSV").exists()
+
+
+async def test_the_model_is_part_of_a_job_that_only_calls_a_subagent(tmp_path, out):
+    agent = write(tmp_path / "agent" / "agent.yaml", {"agent": {"id": "boss"}}).parent
+    write(agent / "subagents" / "aide" / "agent.yaml", {"agent": {"id": "aide"}})
+    rows = [{"tool": "aide", "arguments": {"prompt": "hi"}}]
+    assert await run(out, rows, agent, model="one") == ["hi"]
+    with pytest.raises(UsageError, match="the model has changed"):
+        await run(out, rows, agent, model="two")

@@ -134,7 +134,8 @@ class Batch:
             spool.fill(*self._input)
 
         agent = agent_digest(declarations, host.options)
-        model = model_digest(declarations, host.options) if spool.has_prompts else ""
+        asks_model = spool.has_prompts or any(folder.name in spool.tools for folder in declarations.subagents)
+        model = model_digest(declarations, host.options) if asks_model else ""
         job = Job(spool.digest[:12], agent[:8], model[:6])
         done = await background.in_thread(self._resume, job, spool.total)
         self._work = partial(asyncio.sleep, 0)

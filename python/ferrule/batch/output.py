@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ferrule._core import dumps, loads
+from ferrule.batch.formats import WORKBOOKS
 from ferrule.batch.records import VERSION, Record
 from ferrule.errors import FerruleError, UsageError
 
@@ -34,6 +35,8 @@ class Output:
         self._is_new = not self._path.exists()
         if self.name == "-" or (os.path.exists(path) and not stat.S_ISREG(os.stat(path).st_mode)):
             raise UsageError(f"the output must be a regular file, which resuming can read back; {self.name} is not")
+        if self._is_new and (suffix := self._path.suffix.lower()) in (".csv", ".tsv", *WORKBOOKS):
+            raise UsageError(f"results are JSON Lines, which {suffix} would disguise; name the output .jsonl")
         try:
             self._file = _locked(self._path)
         except BlockingIOError:
