@@ -61,13 +61,23 @@ class Baseline:
         self._old, self._share = _metrics(self._report), tolerance / 100
         if self._old["calls_per_second"] is None:
             raise UsageError(f"the baseline {path} is not a report of `ferrule bench --json`")
+        self._is_startup = self._report.get("mode") == "startup"
+        if not self._is_startup and not self._old["calls_per_second"]:
+            raise UsageError(f"no call succeeded in the baseline {path}, so any run would pass; measure it again")
 
     def differences(self, report: Report) -> list[str]:
         """The settings in which the two runs are not alike."""
         now = {"mode": report.mode, "copies": report.copies, "level": report.level and asdict(report.level)}
-        return [name for name, value in now.items() if self._report.get(name, value) != value]
+        found = [name for name, value in now.items() if self._report.get(name, value) != value]
+        if isinstance(tools := self._report.get("tools"), list):
+            old = [(each.get("name"), each.get("weight")) for each in map(as_dict, tools)]
+            found += ["calls"] * (old != [(each.name, each.weight) for each in report.tools])
+        return found
 
     def failures(self, report: Report) -> list[str]:
+        if self._is_startup != (report.mode == "startup"):
+            which = "the baseline" if self._is_startup else "this run"
+            return [f"the baseline cannot be compared with this run, as {which} made no calls"]
         old, new = self._old, _metrics(vars(report))
         worse = []
         if (new["calls_per_second"] or 0) < (old["calls_per_second"] or 0) * (1 - self._share):
