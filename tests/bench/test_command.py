@@ -36,11 +36,11 @@ def test_a_real_server_as_json_and_then_as_a_baseline(tmp_path):
     assert 0 < latency["p50"] <= latency["p90"] <= latency["p99"] <= latency["max"]
     assert [server["name"] for server in report["servers"]] == ["time"]
 
-    old = write(tmp_path / "old.json", report | {"calls_per_second": 1e9})
+    old = write(tmp_path / "old.json", report | {"calls_per_second": 1e9, "tools": [{"name": "other"}]})
     done = cli("bench", source, *call, *BRIEF, "--baseline", old, "--threshold", "calls<1")
     assert done.returncode == 1
     assert "failed: calls_per_second is" in done.stderr and "it must be < 1" in done.stderr
-    assert "Calls/s" in done.stdout
+    assert "Calls/s" in done.stdout and "differs from this one in its calls." in done.stderr
 
 
 def test_server_text_stays_text_in_the_table_and_the_page(ledger, tmp_path):
@@ -101,3 +101,12 @@ def test_a_copy_that_does_not_start_fails_the_run_but_does_not_end_it(ledger):
 def test_a_mistake_is_refused_before_anything_starts(ledger, flags, message):
     done = cli("bench", ledger.source(), *flags)
     assert (done.returncode, message in done.stderr, ledger.count("start")) == (2, True, 0)
+
+
+@pytest.mark.parametrize(
+    ("flags", "missing"), [([], ["gone"]), (["--tool", "*__ok"], ["gone"]), (["--tool", "s__ok"], [])]
+)
+def test_a_server_that_does_not_connect_fails_a_run_that_was_to_measure_it(ledger, tmp_path, flags, missing):
+    source = write(tmp_path / "two.json", config(s=ledger.server(), gone={"command": sys.executable, "args": ["-V"]}))
+    done = cli("bench", source, *flags, *BRIEF, "--json")
+    assert (done.returncode, json.loads(done.stdout)["missing"]) == (len(missing), missing)

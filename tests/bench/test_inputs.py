@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ferrule import DeclarationError, UsageError
-from ferrule.bench import Baseline, Call, Threshold, read_scenario
+from ferrule.bench import Baseline, Bench, Call, Threshold, read_scenario
 from ferrule.bench.checks import METRICS
 from ferrule.bench.notes import is_bottleneck
 from ferrule.bench.sweep import knee
@@ -75,8 +75,26 @@ def test_a_baseline_allows_its_tolerance_and_no_more(tmp_path, changes, worse):
     assert [failure.split()[0] for failure in Baseline(path).failures(SimpleNamespace(**figures(**changes)))] == worse
 
 
+def test_a_run_with_calls_does_not_pass_against_a_baseline_without(tmp_path):
+    baseline = Baseline(write(tmp_path / "old.json", figures(mode="startup", calls=0, calls_per_second=0)))
+    [failure] = baseline.failures(SimpleNamespace(**figures()))
+    assert "the baseline made no calls" in failure
+
+
+@pytest.mark.parametrize("calls", ["multiply", ["multiply"], Call("multiply")])
+def test_calls_of_the_wrong_kind_are_refused(calls):
+    with pytest.raises(UsageError, match="must be a list"):
+        Bench(calls)
+
+
 @pytest.mark.parametrize(
-    ("text", "message"), [("{", "cannot read"), ("[]", "not a report"), ('{"version": 2}', "version 2")]
+    ("text", "message"),
+    [
+        ("{", "cannot read"),
+        ("[]", "not a report"),
+        ('{"version": 2}', "version 2"),
+        (figures(errors=100, calls_per_second=0), "no call succeeded"),
+    ],
 )
 def test_an_unusable_baseline_is_refused(tmp_path, text, message):
     with pytest.raises(UsageError, match=message):

@@ -143,6 +143,8 @@ class Report(Costs):
     client: ClientReport
     #: What a reader must know to trust the figures.
     notes: list[str] = field(default_factory=list)
+    #: In a run that was to measure every declared server, those that did not connect.
+    missing: list[str] = field(default_factory=list)
     #: A sweep's steps. The other figures are those of the knee or, with none, of the fastest step.
     sweep: list[Step]
     knee: Level | None

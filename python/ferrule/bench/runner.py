@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import asyncio
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from ferrule.bench import descriptors, notes, summary
 from ferrule.bench.fleet import Fleet
 from ferrule.bench.phase import Phase
 from ferrule.bench.report import Level, Report
-from ferrule.bench.scenario import Call, Permitted, permit
+from ferrule.bench.scenario import EVERY_SERVER, Call, Permitted, permit
 from ferrule.bench.sweep import MOST_CONCURRENCY, MOST_RATE, doubled, knee
 from ferrule.bench.usage import Sample, Sampler
-from ferrule.errors import UsageError
+from ferrule.errors import DeniedError, UsageError
 
 if TYPE_CHECKING:
     from ferrule.session import Session
@@ -30,7 +30,7 @@ class Bench:
 
     def __init__(
         self,
-        calls: Sequence[Call] = (),
+        calls: Iterable[Call] = (),
         *,
         copies: int = 1,
         concurrency: int | None = None,
@@ -47,6 +47,9 @@ class Bench:
         _check("duration", duration, 0.001, _LONGEST_SECONDS)
         _check("warmup", warmup, 0, _LONGEST_SECONDS)
         _check("timeout", timeout, 0.001, _LONGEST_SECONDS)
+        calls = list(calls) if isinstance(calls, Iterable) else calls
+        if not isinstance(calls, list) or not all(isinstance(call, Call) for call in calls):
+            raise UsageError('the calls must be a list such as [Call("multiply", {"a": 6})], or read_scenario(path)')
         if not calls and (sweep or rate is not None):
             raise UsageError("a rate or a sweep needs calls to make: name a tool, or a scenario")
         self._calls, self._copies, self._concurrency, self._rate = calls, copies, concurrency, rate
@@ -135,7 +138,14 @@ class _Run:
             warmup_calls=summary.calls_made(self.warmup) if self.warmup else 0,
         )
         report.notes += (f"Skipped {each.server}: {each.message}" for each in session.diagnostics if not each.tool)
+        if not self._mix or any(each.call.tool.startswith(EVERY_SERVER) for each in self._mix):
+            failed = (each for each in session.diagnostics if not each.tool and not isinstance(each.error, DeniedError))
+            report.missing = [each.server for each in failed]
         report.notes += notes.about_servers(report)
+        report.notes += (
+            f"The OAuth token of {name} was renewed; calls sent after it expired may be http errors."
+            for name in sorted(self._fleet.renewed)
+        )
         if self.warmup and (errors := sum(self.warmup.totals["overall"]["errors"].values())) and not report.errors:
             report.notes.append(f"{errors:,} calls failed in the warm-up.")
         if phase := summary.headline(phases):

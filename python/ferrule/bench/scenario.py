@@ -19,7 +19,7 @@ from ferrule.tools.mcp import McpTool
 if TYPE_CHECKING:
     from ferrule.session import Session
 
-_EVERY_SERVER = "*__"
+EVERY_SERVER = "*__"
 _MOST_WEIGHT = 10_000
 
 _CALL = table(
@@ -101,7 +101,7 @@ async def permit(session: Session, calls: Sequence[Call]) -> list[Permitted]:
 
 
 def _names(session: Session, pattern: str) -> list[str]:
-    own = pattern.removeprefix(_EVERY_SERVER)
+    own = pattern.removeprefix(EVERY_SERVER)
     offered = (tool for tool in session.tools if own != pattern and tool.server and tool.definition["name"] == own)
     return [tool.name for tool in offered] or [session.registry.find(pattern).name]
 

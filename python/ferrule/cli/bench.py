@@ -122,4 +122,5 @@ def _outright_failures(report: Report) -> list[str]:
     failures = ["no call succeeded"] if report.mode != "startup" and report.calls == report.errors else []
     if missing := sum(group.copies - group.started for group in report.groups):
         failures.append(f"{missing:,} of {len(report.servers):,} servers did not start")
+    failures += (f"{name} did not start" for name in report.missing)
     return failures
