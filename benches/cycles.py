@@ -36,7 +36,8 @@ def footprint() -> Footprint:
 
 
 def grown(first: Footprint, last: Footprint) -> list[str]:
-    most = first._replace(kib=first.kib + GROWTH_TARGET_KIB)
+    # The pool that launches servers grows by a thread or two when launches first overlap.
+    most = first._replace(kib=first.kib + GROWTH_TARGET_KIB, threads=first.threads + 2)
     return [name for name in Footprint._fields if getattr(last, name) > getattr(most, name)]
 
 

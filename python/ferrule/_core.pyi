@@ -63,10 +63,13 @@ class Connection:
         command: tuple[str, Sequence[str]],
         env: Mapping[str, str],
         cwd: str,
-        log: os.PathLike[str],
+        log: str,
         limits: tuple[int, int],
     ) -> Pending[Connection]:
-        """Launch a stdio server. `limits` are the bytes and the depth of a message. Raises OSError."""
+        """Launch a stdio server. `limits` are the bytes and the depth of a message. Raises OSError.
+
+        Cancellation waits for the launch; await it again then, to close what it started.
+        """
     @staticmethod
     def http(egress: Egress, url: str, headers: dict[str, str], sse: bool, json_depth: int) -> Connection:
         """A remote server. Nothing is sent until the first request. Raises ValueError for a bad header."""

@@ -40,3 +40,14 @@ async def test_a_tools_own_failure_is_a_result(session):
     copy = pickle.loads(pickle.dumps(result))
     assert (result.is_error, copy.is_error, copy.text) == (True, True, "no such file")
     assert "no such file" not in repr(result)
+
+
+LONG = 'a "long" line é\n' * 10_000
+
+
+@pytest.mark.parametrize("after", [[], [text("b")], [IMAGE]])
+async def test_a_large_result_reads_like_a_small_one(session, after):
+    value = {"content": [text(LONG), *after], "isError": True}
+    result = await session.call("p__result", {"value": value})
+    assert (result.text, result.is_error) == (LONG + ("\nb" if after == [text("b")] else ""), True)
+    assert result.raw == value

@@ -5,6 +5,7 @@ mod http;
 mod mcp;
 mod model;
 mod pace;
+mod request;
 mod stdio;
 mod tls;
 

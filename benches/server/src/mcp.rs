@@ -1,15 +1,11 @@
 //! The protocol, with no I/O. Each request is parsed in full; values that come back are copied, never decoded.
 
 use std::{
-    borrow::Cow,
     str::FromStr,
     sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
-use serde::Deserialize;
-use serde_json::value::RawValue;
-
-use crate::catalog;
+use crate::{catalog, request::Request};
 
 const MODERN_VERSION: &str = "2026-07-28";
 const LEGACY_VERSIONS: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
@@ -38,40 +34,6 @@ impl FromStr for Era {
             _ => Err("expected legacy, modern or both"),
         }
     }
-}
-
-#[derive(Deserialize)]
-struct Request<'a, Arguments: Default> {
-    #[serde(borrow)]
-    id: Option<&'a RawValue>,
-    #[serde(borrow)]
-    method: Cow<'a, str>,
-    #[serde(borrow, default)]
-    params: Params<'a, Arguments>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Params<'a, Arguments: Default> {
-    name: &'a str,
-    arguments: Arguments,
-    protocol_version: &'a str,
-    #[serde(borrow, rename = "_meta")]
-    meta: Meta<'a>,
-}
-
-#[derive(Default, Deserialize)]
-struct Meta<'a> {
-    #[serde(rename = "io.modelcontextprotocol/protocolVersion")]
-    version: Option<&'a str>,
-}
-
-#[derive(Default, Deserialize)]
-struct KnownArguments<'a> {
-    #[serde(borrow)]
-    text: Option<&'a RawValue>,
-    #[serde(borrow)]
-    bytes: Option<&'a RawValue>,
 }
 
 #[derive(Clone, Copy)]
@@ -105,11 +67,11 @@ impl Server {
 
     /// Appends the reply to `message`, if it takes one, to `out`.
     pub fn answer(&self, message: &[u8], out: &mut Vec<u8>) -> Reply {
-        let Ok(request) = serde_json::from_slice::<Request<KnownArguments>>(message) else {
+        let Some(request) = Request::parse(message) else {
             return refuse("null", PARSE_ERROR, true, out);
         };
-        let Some(id) = request.id.map(RawValue::get) else { return Reply::Nothing };
-        let version = request.params.meta.version;
+        let Some(id) = request.id else { return Reply::Nothing };
+        let version = request.meta_version;
         let modern = self.era == Era::Modern || (self.era == Era::Both && version.is_some());
         if modern && version != Some(MODERN_VERSION) {
             return refuse(id, UNSUPPORTED_VERSION, modern, out);
@@ -118,7 +80,7 @@ impl Server {
         let start = out.len();
         let result_type = if modern { r#""resultType":"complete","# } else { "" };
         put(out, [r#"{"jsonrpc":"2.0","id":"#, id, r#","result":{"#, result_type]);
-        match self.result_members(&request, message, modern, out) {
+        match self.result_members(&request, modern, out) {
             Ok(reply) => {
                 put(out, ["}}"]);
                 reply
@@ -130,16 +92,10 @@ impl Server {
         }
     }
 
-    fn result_members(
-        &self,
-        request: &Request<KnownArguments>,
-        message: &[u8],
-        modern: bool,
-        out: &mut Vec<u8>,
-    ) -> Result<Reply, Refusal> {
+    fn result_members(&self, request: &Request, modern: bool, out: &mut Vec<u8>) -> Result<Reply, Refusal> {
         const CAPABILITIES: &str = r#""capabilities":{"tools":{}},"#;
-        match (&*request.method, modern) {
-            ("tools/call", _) => return self.call(&request.params, message, out).map(|()| Reply::ToolResult),
+        match (request.method, modern) {
+            ("tools/call", _) => return self.call(request, out).map(|()| Reply::ToolResult),
             ("tools/list", _) => {
                 put(out, [if modern { CACHE_HINTS } else { "" }, r#""tools":["#, &catalog::list(self.tools), "]"]);
             }
@@ -148,7 +104,7 @@ impl Server {
                 put(out, [r#""_meta":{"io.modelcontextprotocol/serverInfo":"#, SERVER_INFO, "}"]);
             }
             ("initialize", false) => {
-                let asked = request.params.protocol_version;
+                let asked = request.protocol_version;
                 let version = if LEGACY_VERSIONS.contains(&asked) { asked } else { LEGACY_VERSIONS[0] };
                 put(out, [CAPABILITIES, r#""protocolVersion":""#, version, r#"","serverInfo":"#, SERVER_INFO]);
             }
@@ -158,21 +114,17 @@ impl Server {
         Ok(Reply::OtherResult)
     }
 
-    fn call(&self, params: &Params<KnownArguments>, message: &[u8], out: &mut Vec<u8>) -> Result<(), Refusal> {
-        match params.name {
+    fn call(&self, request: &Request, out: &mut Vec<u8>) -> Result<(), Refusal> {
+        match request.name {
             "echo" => {
-                let text = params.arguments.text.map(RawValue::get).filter(|text| text.starts_with('"'));
+                let text = request.text.filter(|text| text.starts_with('"'));
                 put_text(out, text.ok_or(BAD_ARGUMENTS)?);
             }
             "reflect" => {
-                let request: Request<Option<&RawValue>> = serde_json::from_slice(message).or(Err(BAD_ARGUMENTS))?;
-                put(
-                    out,
-                    [r#""content":[],"structuredContent":"#, request.params.arguments.map_or("{}", RawValue::get)],
-                );
+                put(out, [r#""content":[],"structuredContent":"#, request.arguments.unwrap_or("{}")]);
             }
             "image" => {
-                let bytes = params.arguments.bytes.map_or("0", RawValue::get).parse::<usize>().ok();
+                let bytes = request.bytes.unwrap_or("0").parse::<usize>().ok();
                 let bytes = bytes.filter(|&bytes| bytes <= MAX_IMAGE_BYTES).ok_or(BAD_ARGUMENTS)?;
                 let padding = "q+/7".repeat((bytes / 3).saturating_sub(PIXEL.len() / 4));
                 put(out, [r#""content":[{"type":"image","mimeType":"image/png","data":""#, PIXEL, &padding, r#""}]"#]);

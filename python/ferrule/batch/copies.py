@@ -151,14 +151,22 @@ class PooledTool(Tool):
         if not copy.is_up and not copy.used:
             with current.get().waiting("startup"):
                 await asyncio.shield(copy.start())
+        is_first = not copy.used
         if pool.isolates:
-            copy.used = copy.used or copy.server.link
+            if is_first:
+                copy.used = copy.server.link
             self._check_same(copy)
         if (tool := copy.tools.get(self.name)) is None:
             tool = copy.tools[self.name] = self._tool.on(copy.server)
         result = await tool._invoke(arguments, timeout, progress)
-        if pool.isolates and copy.used is not copy.server.link:
-            self._check_same(copy)
+        if pool.isolates:
+            # A spare's session may have expired while it waited, when it held nothing of the row's.
+            if is_first:
+                copy.server.lost_session = False
+            elif copy.server.lost_session:
+                raise ServerLostError("the server forgot the row's session, and its state with it", server=self.server)
+            if copy.used is not copy.server.link:
+                self._check_same(copy)
         return result
 
     def _check_same(self, copy: Copy) -> None:

@@ -31,7 +31,9 @@ def raise_limit(wanted: int = 10_240) -> int:
 
 def make_room(more: int) -> None:
     """Allow `more` descriptors than are open now, or say what to set."""
-    needed = more + _SPARE + (0 if sys.platform == "win32" else psutil.Process().num_fds())
+    needed = more + _SPARE
+    if sys.platform != "win32":
+        needed += psutil.Process().num_fds()
     if (limit := raise_limit(needed)) < needed:
         raise UsageError(
             f"this run needs {needed} open files and the system allows {limit}; raise the hard limit (`ulimit -n "

@@ -54,7 +54,7 @@ class Admission:
             await self._approve(preview, store)
 
         inputs = await self._read_inputs(declarations)
-        launch = launches.resolve(spec, store.root, options, confine_cwd=confined, inputs=inputs)
+        launch = launches.resolve(spec, store.root, options, confine_cwd=confined, inputs=inputs, seen=preview)
         if launch.url is not None:
             check_url(launch.url, options, spec.id)
         if (trust := self.trust) is not None:

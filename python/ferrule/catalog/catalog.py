@@ -173,7 +173,6 @@ class Catalog:
                 if stamps and any(path and stamp(str(path)) != stamps[path] for path in (manifest, entry.spec.path)):
                     return False
                 connecting.create_task(entry.connect())
-                await asyncio.sleep(0)
         return True
 
     def _retire(self, names: Iterable[str]) -> None:

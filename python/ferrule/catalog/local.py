@@ -90,6 +90,9 @@ class LocalTools:
             raise DeclarationError([Problem(message, path.with_suffix(".yaml"))])
         # Asked after the files are read, so that an edit in between cannot pass for the original.
         consented = consent.covers_path(path)
+        opening = consent.authorities.get(path.parent.parent, authority)
+        access = (Rule(capability, needs_grant=True) for capability in spec.capabilities)
+        consented = consented and all(map(opening.allows, access))
         tools: list[Tool] = []
         for function, schema in schemas.items():
             name = safe_name(function)

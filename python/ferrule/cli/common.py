@@ -91,7 +91,7 @@ def chosen_source(source: str, flags: dict[str, Any]) -> str:
         return source
     from ferrule.review import live_source
 
-    return str(live_source(source))
+    return str(live_source(source, **host_options(flags)))
 
 
 @asynccontextmanager

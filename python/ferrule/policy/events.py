@@ -62,29 +62,21 @@ class Reporter:
         self._agent = None if agent is None else str(agent)
 
     def report(self, kind: EventKind, server: str | None, tool: str | None = None, **details: Any) -> None:
+        now = time.time()
         if kind != "call":
             details = {name: scrub(value) if isinstance(value, str) else value for name, value in details.items()}
-        event = Event(kind, time.time(), self._agent, server, tool, details)
-        if kind != "call":
-            self._audit(event)
+            self._audit(
+                now, {"event": kind, "agent": self._agent, "server": server, "tool": tool} | self._about | details
+            )
         if self.hook is not None:
             try:
-                self.hook(event)
+                self.hook(Event(kind, now, self._agent, server, tool, details))
             except Exception as error:
                 warnings.warn(f"the on_event hook raised {error!r}", RuntimeWarning, stacklevel=1)
 
-    def _audit(self, event: Event) -> None:
-        record = {
-            "version": AUDIT_VERSION,
-            "time": datetime.fromtimestamp(event.time, UTC).isoformat(timespec="milliseconds"),
-            "pid": os.getpid(),
-            "event": event.kind,
-            "agent": event.agent,
-            "server": event.server,
-            "tool": event.tool,
-            **self._about,
-            **event.details,
-        }
+    def _audit(self, now: float, facts: dict[str, Any]) -> None:
+        when = datetime.fromtimestamp(now, UTC).isoformat(timespec="milliseconds")
+        record = {"version": AUDIT_VERSION, "time": when, "pid": os.getpid()} | facts
         try:
             append_log(self._log, dumps(record) + b"\n", _AUDIT_BYTES)
         except OSError as error:

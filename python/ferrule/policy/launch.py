@@ -90,7 +90,13 @@ def preview(spec: ServerSpec, root: Path, options: HostOptions, *, confine_cwd: 
 
 
 def resolve(
-    spec: ServerSpec, root: Path, options: HostOptions, *, confine_cwd: bool, inputs: Mapping[str, str] | None = None
+    spec: ServerSpec,
+    root: Path,
+    options: HostOptions,
+    *,
+    confine_cwd: bool,
+    inputs: Mapping[str, str] | None = None,
+    seen: Preview | None = None,
 ) -> Launch:
     """Expand everything and make its secrets known. Raises ConnectError, or DeniedError for a `cwd` outside."""
     expand = FullExpander(root, options.workspace, inputs or {})
@@ -119,7 +125,10 @@ def resolve(
     executable = _find(spec, command, cwd, search_path)
     if executable is None:
         raise ConnectError(_not_found(spec, command, cwd, search_path), server=spec.id)
-    summary = _summary(spec, unexpanded, executable, cwd)
+    if seen is not None and (seen.command, seen.cwd) == (executable, cwd):
+        summary = seen.summary
+    else:
+        summary = _summary(spec, unexpanded, executable, cwd)
     return Launch(
         command=executable,
         args=args,

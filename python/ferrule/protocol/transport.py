@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from ferrule import background
 from ferrule._core import Connection, Failure
 from ferrule.declarations import ServerSpec
 from ferrule.errors import ConnectError
@@ -55,29 +54,25 @@ class StdioTransport(Transport):
     probe_patience = 1.0
 
     async def open(self) -> Connection:
-        spawning = background.start(self._spawn())
-        try:
-            return await asyncio.shield(spawning)
-        except asyncio.CancelledError:
-            # A launch cannot be called off, and whoever cancels counts on no process being left.
-            with suppress(ConnectError):
-                await (await spawning).close()
-            raise
-
-    async def _spawn(self) -> Connection:
         launch, limits = self.launch, self.options.limits
         assert launch.command is not None and launch.cwd is not None
+        spawning = Connection.spawn(
+            self.spec.id,
+            (launch.command, launch.args),
+            launch.env,
+            launch.cwd,
+            f"{self.options.home}/logs/mcp-stderr.log",
+            (limits.max_message_bytes, limits.max_json_depth),
+        )
         try:
-            return await Connection.spawn(
-                self.spec.id,
-                (launch.command, launch.args),
-                launch.env,
-                launch.cwd,
-                self.options.home / "logs" / "mcp-stderr.log",
-                (limits.max_message_bytes, limits.max_json_depth),
-            )
+            return await spawning
         except OSError as error:
             raise ConnectError(f"cannot start {launch.command}: {error}", server=self.spec.id) from None
+        except asyncio.CancelledError:
+            # A launch cannot be called off, and whoever cancels counts on no process being left.
+            with suppress(OSError, asyncio.InvalidStateError):
+                await (await spawning).close()
+            raise
 
 
 def for_launch(spec: ServerSpec, launch: Launch, options: HostOptions) -> Transport:

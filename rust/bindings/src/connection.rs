@@ -123,10 +123,9 @@ impl PyConnection {
         let launch = Launch { label, program: command.0, args: command.1, env: env.into_iter().collect(), cwd, log };
         let limits = Limits { message_bytes: limits.0, json_depth: limits.1 };
         // Wrapped at once, so that the process is closed even if nobody is left to receive it.
-        let spawning = runtime::get().spawn_blocking(move || {
-            Process::spawn(launch, limits).map(|process| Self::new(process.connection.clone(), Some(process)))
-        });
-        pending::spawn(py, spawning, |py, spawned| spawned.map_err(std::io::Error::from)??.into_py_any(py))
+        let spawning =
+            move || Process::spawn(launch, limits).map(|process| Self::new(process.connection.clone(), Some(process)));
+        pending::spawn_blocking(py, spawning, |py, spawned| spawned?.into_py_any(py))
     }
 
     #[staticmethod]
@@ -187,10 +186,12 @@ impl PyConnection {
     }
 
     fn next_event(&self, py: Python<'_>) -> PyResult<Py<Pending>> {
-        let connection = self.get()?.clone();
-        pending::spawn(py, async move { connection.next_event().await }, |py, event| {
-            event.map(|message| json::loads(py, &message)).transpose()?.into_py_any(py)
-        })
+        let (connection, pending) = (self.get()?, Pending::new(py, Some(Work::Listening))?);
+        let promise = Promise(pending.clone_ref(py));
+        connection.on_next_event(Box::new(|event| {
+            promise.resolve(|py| event.map(|message| json::loads(py, &message)).transpose()?.into_py_any(py));
+        }));
+        Ok(pending)
     }
 
     fn close(&self, py: Python<'_>) -> PyResult<Py<Pending>> {

@@ -1,14 +1,15 @@
 //! The awaitable for work on the runtime. A task can wait on it as on an asyncio future, and is resumed straight
 //! from the inbox, which saves a future and a trip through the loop on every call.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use ferrule_core::lock::Lock;
 use ferrule_core::rpc::Connection;
 use ferrule_core::runtime;
-use pyo3::exceptions::PyStopIteration;
 use pyo3::exceptions::asyncio::{CancelledError, InvalidStateError};
+use pyo3::exceptions::{PyRuntimeError, PyStopIteration};
 use pyo3::intern;
 use pyo3::prelude::*;
 use tokio::task::AbortHandle;
@@ -19,6 +20,10 @@ use crate::inbox::Inbox;
 pub enum Work {
     Request(Arc<Connection>, u64),
     Task(AbortHandle),
+    /// It cannot be stopped. The task is cancelled once it is done, and may then await it again for its outcome.
+    Blocking,
+    /// There is nothing to stop.
+    Listening,
 }
 
 #[pyclass(frozen, module = "ferrule._core")]
@@ -51,6 +56,21 @@ pub fn spawn<T: Send + 'static>(
         promise.resolve(move |py| convert(py, output));
     });
     pending.get().state.lock().work = Some(Work::Task(task.abort_handle()));
+    Ok(pending)
+}
+
+/// As [`spawn`], for work that blocks its thread.
+pub fn spawn_blocking<T: Send + 'static>(
+    py: Python<'_>,
+    work: impl FnOnce() -> T + Send + 'static,
+    convert: impl FnOnce(Python<'_>, T) -> PyResult<Py<PyAny>> + Send + 'static,
+) -> PyResult<Py<Pending>> {
+    let pending = Pending::new(py, Some(Work::Blocking))?;
+    let promise = Promise(pending.clone_ref(py));
+    runtime::get().spawn_blocking(move || {
+        let output = catch_unwind(AssertUnwindSafe(work));
+        promise.resolve(move |py| convert(py, output.map_err(|_| PyRuntimeError::new_err("ferrule's core panicked"))?));
+    });
     Ok(pending)
 }
 
@@ -119,6 +139,7 @@ impl Pending {
         let outcome = this.get().state.lock().outcome.take();
         match outcome {
             Some(outcome) => Err(PyStopIteration::new_err((outcome?,))),
+            None if this.get().done() => Err(InvalidStateError::new_err("its outcome has been taken")),
             None => {
                 this.get().blocking.store(true, Relaxed);
                 Ok(this)
@@ -163,11 +184,15 @@ impl Pending {
 
     #[pyo3(signature = (msg=None))]
     fn cancel(this: &Bound<'_, Self>, msg: Option<Py<PyAny>>) -> PyResult<bool> {
+        if let Some(Work::Blocking) = this.get().state.lock().work {
+            return Ok(false);
+        }
         let cancelled = msg.map_or_else(|| CancelledError::new_err(()), |msg| CancelledError::new_err((msg,)));
         let Some((work, waiter)) = this.get().settle(Err(cancelled)) else { return Ok(false) };
         match work {
             Work::Request(connection, id) => _ = connection.cancel(id),
             Work::Task(task) => task.abort(),
+            Work::Blocking | Work::Listening => {}
         }
         waiter.map_or(Ok(()), |waiter| Self::wake_soon(this, waiter))?;
         Ok(true)

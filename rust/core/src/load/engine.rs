@@ -288,7 +288,11 @@ mod tests {
             if let Some(ticket) = engine.next(now) {
                 let stalled = now - start >= Duration::from_secs(4);
                 now = if stalled { now.max(start + back_at) } else { now } + Duration::from_millis(1);
-                engine.record(&ticket, Ok(Reply { json: "{}".into(), is_error: false, complete: true }), now);
+                engine.record(
+                    &ticket,
+                    Ok(Reply { json: "{}".into(), is_error: false, complete: true, text: None }),
+                    now,
+                );
             } else if let Some(pause) = engine.pause(now) {
                 now += pause;
             } else {

@@ -13,12 +13,13 @@ use super::{Caller, Deadline, Ending, Failure, Frame, Limits, Outcome, Wire, Wit
 use crate::lock::Lock;
 use crate::runtime;
 
+pub type Listener = Box<dyn FnOnce(Option<Bytes>) + Send>;
+
 pub struct Connection {
     pub limits: Limits,
     wire: Arc<dyn Wire>,
     next_id: AtomicU64,
     pub(super) state: Lock<State>,
-    pub(super) event_ready: Notify,
     deadline_moved: Notify,
     released: SetOnce<()>,
     /// A moving average of round trips, in nanoseconds.
@@ -29,6 +30,8 @@ pub struct Connection {
 pub(super) struct State {
     pub calls: Calls,
     pub events: Events,
+    /// Set only while there are no events.
+    pub listener: Option<Listener>,
     /// The latest thing that the server sent and nobody could use. It often explains a timeout.
     pub oddity: Option<String>,
     pub highest_answered: u64,
@@ -46,7 +49,6 @@ impl Connection {
             wire,
             next_id: AtomicU64::new(1),
             state: Lock::default(),
-            event_ready: Notify::new(),
             deadline_moved: Notify::new(),
             released: SetOnce::new(),
             latency: AtomicU64::new(SLOW.as_nanos() as u64),
@@ -111,21 +113,16 @@ impl Connection {
         self.state.lock().ending.clone()
     }
 
-    /// The server's next request or notification; `None` once the connection has ended.
-    pub async fn next_event(&self) -> Option<Bytes> {
-        loop {
-            let ready = self.event_ready.notified();
-            {
-                let mut state = self.state.lock();
-                if state.ending.is_some() {
-                    return None;
-                }
-                if let Some(event) = state.events.pop() {
-                    return Some(event);
-                }
-            }
-            ready.await;
+    /// Gives `listener` the server's next request or notification; `None` once the connection has ended.
+    pub fn on_next_event(&self, listener: Listener) {
+        let mut state = self.state.lock();
+        let event = if state.ending.is_some() { None } else { state.events.pop() };
+        if event.is_none() && state.ending.is_none() {
+            state.listener = Some(listener);
+            return;
         }
+        drop(state);
+        listener(event);
     }
 
     /// Fails every open request, and all later ones. The first ending stands.
@@ -138,7 +135,10 @@ impl Connection {
             let sent = call.sent_at.is_some() && self.wire.withdraw(id) != Withdrawn::NeverSent;
             call.caller.finish(Err(Failure::Lost { sent, ending: ending.clone() }));
         }
-        self.event_ready.notify_waiters();
+        let listener = self.state.lock().listener.take();
+        if let Some(listener) = listener {
+            listener(None);
+        }
         self.deadline_moved.notify_one();
     }
 

@@ -10,6 +10,8 @@ use super::{Failure, Outcome, Reply};
 
 /// ferrule sends no batches, so a longer array is not an answer to one.
 const LARGEST_BATCH: usize = 1024;
+/// Validating text takes as long as decoding it, so in a reply this large one pass does both.
+const DECODED_AT_ONCE: usize = 64 << 10;
 
 #[derive(Debug)]
 pub enum Message {
@@ -113,17 +115,28 @@ impl Reader<'_> {
             return Ok(Err(Failure::Invalid("the reply's result is not a JSON object".into())));
         }
         let start = self.jiter.current_index();
-        let (mut is_error, mut complete) = (false, true);
+        let (mut is_error, mut complete, mut text) = (false, true, None);
         let mut key = self.jiter.next_object_bytes()?;
         while let Some(name) = key {
             match name {
                 b"isError" => is_error = matches!(&self.value()?[..], b"true" | b"\"true\"" | b"1"),
+                b"content" if self.json.len() >= DECODED_AT_ONCE => text = self.large_content()?,
                 b"resultType" => complete = matches!(&self.value()?[..], b"\"complete\"" | b"null"),
                 _ => self.jiter.next_skip()?,
             }
             key = self.jiter.next_key_bytes()?;
         }
-        Ok(Ok(Reply { json: self.json.slice(start..self.jiter.current_index()), is_error, complete }))
+        Ok(Ok(Reply { json: self.json.slice(start..self.jiter.current_index()), is_error, complete, text }))
+    }
+
+    fn large_content(&mut self) -> Result<Option<String>, JiterError> {
+        let mut ahead = self.jiter.clone();
+        let text = lone_text(&mut ahead, str::to_owned);
+        match text {
+            Some(_) => self.jiter = ahead,
+            None => self.jiter.next_skip()?,
+        }
+        Ok(text)
     }
 
     fn value(&mut self) -> Result<Bytes, JiterError> {
@@ -142,16 +155,24 @@ impl Reader<'_> {
 impl Reply {
     /// Nearly every tool result is one block of text. This reads that text, and nothing else.
     pub fn with_lone_text<T>(&self, read: impl FnOnce(&str) -> T) -> Option<T> {
+        if let Some(text) = &self.text {
+            return Some(read(text));
+        }
         let mut jiter = Jiter::new(&self.json).with_allow_inf_nan();
         enter_member(&mut jiter, b"content")?;
-        jiter.next_array().ok()??;
-        enter_member(&mut jiter, b"text")?;
-        let text = jiter.next_str().ok().filter(|text| !text.is_empty()).map(read)?;
-        while jiter.next_key_bytes().ok()?.is_some() {
-            jiter.next_skip().ok()?;
-        }
-        jiter.array_step().ok()?.is_none().then_some(text)
+        lone_text(&mut jiter, read)
     }
+}
+
+/// Reads a whole `content` array, if it is one block of text.
+fn lone_text<T>(jiter: &mut Jiter, read: impl FnOnce(&str) -> T) -> Option<T> {
+    jiter.next_array().ok()??;
+    enter_member(jiter, b"text")?;
+    let text = jiter.next_str().ok().filter(|text| !text.is_empty()).map(read)?;
+    while jiter.next_key_bytes().ok()?.is_some() {
+        jiter.next_skip().ok()?;
+    }
+    jiter.array_step().ok()?.is_none().then_some(text)
 }
 
 /// Reads into an object, up to the value of `name`.

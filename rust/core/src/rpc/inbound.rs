@@ -1,5 +1,8 @@
 //! Routes what a server sends: replies to their callers, its own requests to the host.
 
+use std::hint::black_box;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use bytes::Bytes;
 use jiter::Jiter;
 
@@ -13,6 +16,9 @@ const EXCERPT_BYTES: usize = 200;
 impl Connection {
     /// Takes one whole message. Returns false if it was not JSON-RPC.
     pub fn receive(&self, json: &Bytes) -> bool {
+        if json.len() >= 128 << 10 {
+            expect_large_messages();
+        }
         match scan(json, self.limits.json_depth) {
             Message::Response { id: Some(id), outcome } => self.answer(id, outcome),
             Message::Response { id: None, outcome } => self.unmatched(json, outcome),
@@ -95,9 +101,20 @@ impl Connection {
     }
 
     fn queue_event(&self, message: Bytes) -> bool {
-        let queued = self.state.lock().events.push(message);
-        self.event_ready.notify_waiters();
-        queued
+        let mut state = self.state.lock();
+        let Some(listener) = state.listener.take() else { return state.events.push(message) };
+        drop(state);
+        listener(Some(message));
+        true
+    }
+}
+
+/// glibc gives freed memory back once there is twice as much as the largest block that it has seen freed. A large
+/// message frees a few such blocks, so the next would fault every page in again: a quarter of a 1 MiB round trip.
+fn expect_large_messages() {
+    static DONE: AtomicBool = AtomicBool::new(false);
+    if !DONE.swap(true, Relaxed) {
+        drop(black_box(Vec::<u8>::with_capacity(16 << 20)));
     }
 }
 

@@ -79,6 +79,8 @@ pub struct Reply {
     pub is_error: bool,
     /// False when `resultType` asks for more, or is unknown.
     pub complete: bool,
+    /// Its lone text, where that has already been decoded.
+    pub text: Option<String>,
 }
 
 #[derive(Debug, Clone)]

@@ -19,6 +19,8 @@ pub enum Line {
 pub struct Lines {
     limit: usize,
     partial: Vec<u8>,
+    /// Long lines come in runs, and growing a buffer step by step copies it twice over.
+    last_length: usize,
     overflow: Option<Overflow>,
 }
 
@@ -30,7 +32,7 @@ struct Overflow {
 
 impl Lines {
     pub fn new(limit: usize) -> Self {
-        Self { limit, partial: Vec::new(), overflow: None }
+        Self { limit, partial: Vec::new(), last_length: 0, overflow: None }
     }
 
     pub fn feed(&mut self, mut chunk: &[u8], emit: &mut impl FnMut(Line)) {
@@ -38,6 +40,9 @@ impl Lines {
             self.extend(&chunk[..end], emit);
             self.end_line(emit);
             chunk = &chunk[end + 1..];
+        }
+        if self.partial.is_empty() && chunk.len() >= 32 << 10 {
+            self.partial.reserve(self.last_length + self.last_length / 8);
         }
         self.extend(chunk, emit);
     }
@@ -48,6 +53,7 @@ impl Lines {
             emit(Line::Oversized(None));
         }
         let line = Bytes::from(std::mem::take(&mut self.partial));
+        self.last_length = line.len();
         let text = line.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(&line).trim_ascii();
         if !text.is_empty() {
             emit(Line::Whole(line.slice_ref(text)));
