@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import psutil
 
-#: How long closing may trail behind. The runtime keeps an idle helper thread for ten seconds.
+#: How long closing may trail behind.
 _SETTLE = 15
 
 

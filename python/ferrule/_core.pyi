@@ -40,7 +40,7 @@ class Reply:
 
 @final
 class Template:
-    """The unchanging part of a request. Requests made `in_turn` go one at a time, and `timeout` starts with the turn."""
+    """The unchanging part of a request. Those made `in_turn` go one at a time; `timeout` starts with the turn."""
 
     def __new__(
         cls,
@@ -63,7 +63,7 @@ class Connection:
         command: tuple[str, Sequence[str]],
         env: Mapping[str, str],
         cwd: str,
-        log: str,
+        log: str | os.PathLike[str],
         limits: tuple[int, int],
     ) -> Pending[Connection]:
         """Launch a stdio server. `limits` are the bytes and the depth of a message. Raises OSError.

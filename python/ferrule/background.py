@@ -33,7 +33,7 @@ class _BlockedThread:
     """A thread inside `wait`. It runs the callbacks of the work that it waits for."""
 
     def __init__(self) -> None:
-        self.jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self.jobs: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self.waiting = True
 
 

@@ -21,6 +21,7 @@ from ferrule.errors import UsageError
 from ferrule.policy.options import HostOptions
 from ferrule.protocol.failures import FORKED
 from ferrule.protocol.server import Server
+from ferrule.tools import subagent
 from ferrule.tools.base import Tool
 
 if TYPE_CHECKING:
@@ -165,10 +166,7 @@ class Session:
         try:
             async with child:
                 answer = await child.run(prompt)
-                notes = [f"[the subagent ran without {each}]" for each in child.diagnostics]
-                if answer.finish == "length":
-                    notes.insert(0, "[the answer was cut short at the model's token limit]")
-                return "\n".join([answer.output, *notes])
+                return subagent.reply(answer.output, answer.finish, child.diagnostics)
         finally:
             self._children.discard(child)
 

@@ -148,6 +148,16 @@ async def test_edited_settings_loosen_nothing_without_asking(agent, monkeypatch)
     assert str(ferrule.FerruleError("not-for-the-guest")) == "not-for-the-guest", "the variable was read"
 
 
+async def test_nor_does_a_grant_added_later(agent, tmp_path):
+    write(agent / "tools" / "text.yaml", {"read": "."})
+    governed(agent, grants=["tool.call:*"])
+    async with ferrule.connect(agent, workspace=agent) as session:
+        governed(agent, grants=["tool.call:*", "wasm.read:text"])
+        await session.refresh()
+        with pytest.raises(ferrule.DeniedError, match="approval is needed"):
+            await session.call("count-words", WORDS)
+
+
 async def test_nor_does_an_edit_to_a_subagents_settings(tmp_path):
     grants = ["agents.spawn:*", "tool.call:*", "wasm.read:*"]
     child = shutil.copytree(EXAMPLE, governed(tmp_path, grants) / "subagents" / "child")

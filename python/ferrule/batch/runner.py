@@ -28,7 +28,7 @@ from ferrule.session import Session
 from ferrule.tools.base import Tool
 from ferrule.tools.mcp import McpTool
 from ferrule.tools.registry import Registry
-from ferrule.tools.subagent import SubagentFailure, SubagentTool
+from ferrule.tools.subagent import SubagentFailure, SubagentTool, reply
 
 #: Servers starting at once. Many more, and slow starters would time each other out.
 _STARTS_PER_CORE = 4
@@ -198,8 +198,7 @@ async def _delegate(agent: Agent, registry: Registry, missing: Collection[object
     token = taken.set(copies)
     try:
         await agent.run(registry, prompt, raise_faults=True, into=answer)
-        cut_short = ["[the answer was cut short at the model's token limit]"] if answer.finish == "length" else []
-        return "\n".join([answer.output, *cut_short, *(f"[the subagent ran without {each}]" for each in missing)])
+        return reply(answer.output, answer.finish, missing)
     finally:
         taken.reset(token)
         scope.answer.usage.input_tokens += answer.usage.input_tokens

@@ -63,7 +63,7 @@ class Entry:
         # It may have to wait its turn, and what starts then has to be what was approved.
         self.server.before_restart = self._check_approval
         try:
-            await self.server.start()
+            await self.server.live_link()
             if self.admission.remember:
                 self.remember(self.selected())
         except FerruleError as error:

@@ -54,7 +54,7 @@ class Server:
         self._reporter = reporter
         self._handshake = Handshake(transport, client.capabilities)
         self._lists_tools = True
-        self._connecting: asyncio.Task[Any] | None = None
+        self._connecting: asyncio.Task[Link] | None = None
         self._attending: asyncio.Task[None] | None = None
         self._relisting: asyncio.Task[None] | None = None
         self._stale = False
@@ -68,13 +68,6 @@ class Server:
         twin.tools, twin.before_restart = self.tools, self.before_restart
         twin._handshake, twin._lists_tools = self._handshake.twin(), lists_tools
         return twin
-
-    async def start(self) -> None:
-        """Connect for the first time, in the calling task, which `close` would cancel. On the background loop only."""
-        if self._closed:
-            raise self._closed_error()
-        self._connecting = asyncio.current_task()
-        await self._connect()
 
     async def live_link(self) -> Link:
         """The link, from any loop, after starting or restarting the server if need be."""
@@ -105,11 +98,9 @@ class Server:
         await asyncio.wait([connecting := self._connecting])
         if connecting.cancelled():
             raise self._closed_error()
-        connecting.result()
-        assert self.link is not None
-        return self.link
+        return connecting.result()
 
-    async def _connect(self) -> None:
+    async def _connect(self) -> Link:
         if self._started_at:
             if time.monotonic() - self._started_at > _HEALTHY + self._backoff:
                 self._backoff = 0
@@ -121,6 +112,7 @@ class Server:
         # A person who is signing in is under no connect timeout, and holds no slot.
         link = await self.client.signed_in(self.transport, self._discover_in_turn)
         self._reporter.report("connected", self.spec.id, protocol=link.version, summary=self.transport.launch.summary)
+        return link
 
     async def _discover_in_turn(self) -> Link:
         async with self._discovery_slot() if self._lists_tools else nullcontext():

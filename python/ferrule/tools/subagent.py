@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -68,3 +68,9 @@ class SubagentTool(Tool):
             return ToolResult.of(await run)
         except FerruleError as error:
             return SubagentFailure(self.name, error)
+
+
+def reply(output: str, finish: str, missing: Iterable[object]) -> str:
+    """A subagent's answer, with what its parent must know to weigh it. `missing` are its diagnostics."""
+    cut_short = ["[the answer was cut short at the model's token limit]"] if finish == "length" else []
+    return "\n".join([output, *cut_short, *(f"[the subagent ran without {each}]" for each in missing)])
