@@ -19,7 +19,8 @@ pub fn get() -> &'static Runtime {
         let runtime = Builder::new_multi_thread()
             .worker_threads(workers)
             // Past 256 ready servers the rest wait in the global queue, which by default is seldom looked at.
-            .global_queue_interval(2)
+            // At 2, though, HTTP calls ran at half the rate.
+            .global_queue_interval(4)
             // On Windows each pipe is read on a thread of its own.
             .max_blocking_threads(16_384)
             .thread_keep_alive(Duration::from_millis(500))
