@@ -176,7 +176,7 @@ impl PyConnection {
         let (id, frame) = self.frame(template, arguments)?;
         let (slot, caller) = Slot::new();
         self.connection.request(frame, deadline, template.in_turn, caller);
-        let outcome = slot.wait(py, patience(&self.connection)).inspect_err(|_| _ = self.connection.cancel(id))?;
+        let outcome = slot.wait(py, patience(&self.connection)).inspect_err(|_| self.connection.cancel(id))?;
         outcome::convert(py, outcome)
     }
 

@@ -190,7 +190,7 @@ impl Pending {
         let cancelled = msg.map_or_else(|| CancelledError::new_err(()), |msg| CancelledError::new_err((msg,)));
         let Some((work, waiter)) = this.get().settle(Err(cancelled)) else { return Ok(false) };
         match work {
-            Work::Request(connection, id) => _ = connection.cancel(id),
+            Work::Request(connection, id) => connection.cancel(id),
             Work::Task(task) => task.abort(),
             Work::Blocking | Work::Listening => {}
         }

@@ -95,9 +95,9 @@ impl Connection {
         call.caller.finish(outcome);
     }
 
-    /// Drops a request's caller unanswered, and tells the server. Returns whether it was still open.
-    pub fn cancel(&self, id: u64) -> bool {
-        self.take_back(id, "cancelled by the caller").is_some()
+    /// Drops a request's caller unanswered, and tells the server.
+    pub fn cancel(&self, id: u64) {
+        self.take_back(id, "cancelled by the caller");
     }
 
     /// How long replies have lately taken, up to a millisecond.
