@@ -29,7 +29,7 @@ from chaos import server
 from chaos.holdings import Holdings
 from chaos.kills import kill_starting_hosts
 from chaos.storm import FAULTS, Storm
-from ferrule import background
+from ferrule._support import background
 
 KINDS = ("stdio-modern", "http-modern", "stdio-legacy", "http-legacy", "stdio-serial", "http-sse")
 #: Caches and tables that grow to a bound. Over a million calls it comes to a byte each.

@@ -6,9 +6,9 @@ import pytest
 
 import ferrule
 import servers
+from ferrule._config.options import Endpoint, HostOptions
 from ferrule._core import dumps, loads
-from ferrule.agent.openai import OpenAIProvider
-from ferrule.policy.options import Endpoint, HostOptions
+from ferrule.agent._openai import OpenAIProvider
 
 RUNS = 100
 CALL = {"id": "call_1", "type": "function", "function": {"name": "s__echo", "arguments": '{"text":"hello"}'}}

@@ -17,7 +17,7 @@ from typing import Any
 import psutil
 
 import ferrule
-from ferrule.sync import SyncSession
+from ferrule._session.sync import SyncSession
 
 #: Each fault, and the error that it causes. None means that the call is still answered.
 FAULTS: dict[str, type[ferrule.FerruleError] | None] = {

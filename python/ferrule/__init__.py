@@ -6,9 +6,18 @@ from typing import TYPE_CHECKING, Any
 from ferrule._core import VERSION as __version__
 
 if TYPE_CHECKING:
+    from ferrule._calls.progress import Progress
+    from ferrule._calls.tool import Tool
+    from ferrule._config.escaping import literal
+    from ferrule._mcp.client import Elicitation
+    from ferrule._mcp.results import ToolResult
+    from ferrule._policy.approval import ApprovalRequest, Decision, approve_all
+    from ferrule._session.diagnostics import Diagnostic
+    from ferrule._session.host import Host, connect
+    from ferrule._session.session import Session
+    from ferrule._session.sync import SyncSession, connect_sync
+    from ferrule._support.audit import Event
     from ferrule.agent import Answer
-    from ferrule.catalog.diagnostics import Diagnostic
-    from ferrule.declarations.escaping import literal
     from ferrule.errors import (
         CallTimeoutError,
         ConnectError,
@@ -25,15 +34,6 @@ if TYPE_CHECKING:
         UnknownToolError,
         UsageError,
     )
-    from ferrule.host import Host, connect
-    from ferrule.policy.approval import ApprovalRequest, Decision, approve_all
-    from ferrule.policy.events import Event
-    from ferrule.protocol.client import Elicitation
-    from ferrule.protocol.results import ToolResult
-    from ferrule.session import Session
-    from ferrule.sync import SyncSession, connect_sync
-    from ferrule.tools.base import Tool
-    from ferrule.tools.progress import Progress
 
 __all__ = [
     "Answer",
@@ -72,21 +72,21 @@ __all__ = [
 # Imported on first use, so that `ferrule --help` does not pay for asyncio.
 _HOMES = {
     "Answer": "agent",
-    "Diagnostic": "catalog.diagnostics",
-    "literal": "declarations.escaping",
-    "Host": "host",
-    "connect": "host",
-    "ApprovalRequest": "policy.approval",
-    "Decision": "policy.approval",
-    "approve_all": "policy.approval",
-    "Event": "policy.events",
-    "Elicitation": "protocol.client",
-    "Progress": "tools.progress",
-    "ToolResult": "protocol.results",
-    "Session": "session",
-    "SyncSession": "sync",
-    "connect_sync": "sync",
-    "Tool": "tools.base",
+    "Diagnostic": "_session.diagnostics",
+    "literal": "_config.escaping",
+    "Host": "_session.host",
+    "connect": "_session.host",
+    "ApprovalRequest": "_policy.approval",
+    "Decision": "_policy.approval",
+    "approve_all": "_policy.approval",
+    "Event": "_support.audit",
+    "Elicitation": "_mcp.client",
+    "Progress": "_calls.progress",
+    "ToolResult": "_mcp.results",
+    "Session": "_session.session",
+    "SyncSession": "_session.sync",
+    "connect_sync": "_session.sync",
+    "Tool": "_calls.tool",
 }
 
 

@@ -1,3 +1,3 @@
-from ferrule.cli import main
+from ferrule._cli import main
 
 main(prog_name="ferrule")

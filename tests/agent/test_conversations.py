@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from ferrule import FerruleError, UsageError
-from ferrule.conversations import Conversation, Store
+from ferrule._cli.conversations import Conversation, Store
 
 
 def said(text):

@@ -6,7 +6,8 @@ import pytest
 
 import ferrule
 from agent.model_server import Raw, Say, sse
-from ferrule.agent import ModelUnavailableError, loop
+from ferrule.agent import ModelUnavailableError
+from ferrule.agent import _loop as loop
 from support import config
 
 

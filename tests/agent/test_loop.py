@@ -9,7 +9,7 @@ import ferrule
 from agent.model_server import Say
 from ferrule import CallTimeoutError, DeclarationError, DeniedError, ServerLostError
 from ferrule.agent import Answer, Completion, StepLimitError, Usage
-from ferrule.agent.fake import FakeProvider
+from ferrule.agent._fake import FakeProvider
 from support import ROOT, cli, config, governed, puppet, write
 
 CALC = ROOT / "examples" / "calc"
@@ -222,8 +222,8 @@ def test_run_prints_only_the_answer_and_imports_nothing_heavy():
     done = subprocess.run(command, capture_output=True, encoding="utf-8", stdin=subprocess.DEVNULL)
     assert (done.returncode, done.stdout) == (0, "42\n")
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "ferrule.agent.fake" in imported
-    assert not imported & {"pydantic", "rich", "prompt_toolkit", "sqlite3", "ferrule.agent.remote"}
+    assert "ferrule.agent._fake" in imported
+    assert not imported & {"pydantic", "rich", "prompt_toolkit", "sqlite3", "ferrule.agent._remote"}
 
 
 def test_the_fake_provider_is_never_chosen_silently(tmp_path, local_model):

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from agent.model_server import PNG, check_complete
 from ferrule import ToolResult
 from ferrule._core import dumps
-from ferrule.agent.results import model_view
-from ferrule.agent.schemas import adapt
+from ferrule.agent._results import model_view
+from ferrule.agent._schemas import adapt
 
 
 def texts(*each):

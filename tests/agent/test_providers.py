@@ -9,7 +9,7 @@ import ferrule
 from agent.model_server import KEY, PNG, Raw, Say, error, sse
 from ferrule import DeclarationError, ModelError, UsageError
 from ferrule.agent import Agent, BadKeyError, ContextFullError, ModelUnavailableError, RateLimitedError, Request
-from ferrule.agent.remote import retry_after
+from ferrule.agent._remote import retry_after
 from support import config, governed, puppet, write
 
 NO_SERVERS = config()

@@ -4,7 +4,7 @@ import pytest
 from click.testing import CliRunner
 
 from ferrule import Decision
-from ferrule.cli import main
+from ferrule._cli import main
 
 
 class Approver:

@@ -8,12 +8,12 @@ import uuid
 import pytest
 
 import ferrule
-from ferrule.cli.prompts import describe
+from ferrule._cli.prompts import describe
 from support import governed, puppet, wait_until, write
 
 WRITER = """
 import sys, pathlib
-from ferrule.policy import events
+from ferrule._support import audit as events
 events._AUDIT_BYTES = 100_000
 reporter = events.Reporter(pathlib.Path(sys.argv[1]), None, None)
 for number in range(300):

@@ -5,9 +5,9 @@ import tracemalloc
 import pytest
 
 import ferrule
-from ferrule.declarations import ServerSpec
-from ferrule.policy import code
-from ferrule.policy.variables import Expander
+from ferrule._config import ServerSpec
+from ferrule._config.variables import Expander
+from ferrule._trust import code
 from support import governed, puppet, write
 
 CODE = {"server.py", "pkg/__main__.py", "pkg/util.py", "web/index.js", "web/package.json", "bin/start"}

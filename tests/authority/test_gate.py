@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import ferrule
 from ferrule import Decision, DeniedError
-from ferrule.declarations import ApprovalBlock
-from ferrule.policy.authority import Authority, Rule
+from ferrule._config import ApprovalBlock
+from ferrule._policy.authority import Authority, Rule
 from support import PUPPET, config, governed, puppet, write
 
 TOML = f'kind = "mcp-stdio"\ncommand = {json.dumps(sys.executable)}\nargs = ["-S", {json.dumps(str(PUPPET))}]\n'

@@ -8,7 +8,7 @@ import pytest
 
 import ferrule
 from ferrule import Decision
-from ferrule.catalog.states import Action, Finding, State, action
+from ferrule._session.states import Action, Finding, State, action
 from support import ROOT, alive, config, governed, puppet, until, write
 
 

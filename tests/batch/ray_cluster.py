@@ -15,7 +15,7 @@ import psutil
 import ray
 from ray.cluster_utils import Cluster
 
-import ferrule.batch.cluster
+import ferrule.batch._cluster
 from ferrule import ConnectError
 from ferrule.batch import Batch
 from support import cli, config, wait_until
@@ -81,7 +81,7 @@ report["with_a_fatal_row"] = asyncio.run(run([True, False, False], workers=1, on
 report["calls_heard"] = sum(event.kind == "call" for event in events)
 
 ray.get(ray.util.placement_group([{"CPU": 1}]).ready())
-ferrule.batch.cluster._UNSTAFFED_SECONDS = 1
+ferrule.batch._cluster._UNSTAFFED_SECONDS = 1
 try:
     asyncio.run(run([False]))
 except ConnectError as error:

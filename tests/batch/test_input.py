@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ferrule import UsageError
-from ferrule.batch.spool import Spool
+from ferrule.batch._spool import Spool
 
 ROWS = [("a", "Où, alors?"), ("b", 'say "hi"; go')]
 CSV = 'id,prompt\na,"Où, alors?"\nb,"say ""hi""; go"\n'

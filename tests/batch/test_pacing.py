@@ -5,7 +5,8 @@ from collections import Counter
 import pytest
 
 from ferrule.agent import Completion, RateLimitedError, Usage
-from ferrule.batch import Batch, BatchStoppedError, pacing
+from ferrule.batch import Batch, BatchStoppedError
+from ferrule.batch import _pacing as pacing
 from ferrule.errors import ModelError
 from support import config
 

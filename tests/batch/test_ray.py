@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 
 from ferrule import DeniedError
+from ferrule._config import Source
+from ferrule._config.options import load_options
 from ferrule.batch import Settings
-from ferrule.batch.job import agent_digest
-from ferrule.batch.runner import Needs
-from ferrule.batch.worker import Orders, Worker, model_choice
-from ferrule.declarations import Source
-from ferrule.policy.options import load_options
+from ferrule.batch._job import agent_digest
+from ferrule.batch._runner import Needs
+from ferrule.batch._worker import Orders, Worker, model_choice
 from support import ROOT, governed, write
 
 SERVER = {"command": sys.executable, "args": ["-S", str(Path(__file__).with_name("holding_server.py"))]}

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from ferrule.bench import Baseline
-from ferrule.bench.report import QUANTILES
+from ferrule.bench._report import QUANTILES
 from support import write
 
 WHOLE = {"mode": "open", "calls": 1000, "errors": 0, "calls_per_second": 100}

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from ferrule import DeclarationError, UsageError
 from ferrule.bench import Baseline, Bench, Call, Threshold, read_scenario
-from ferrule.bench.checks import METRICS
-from ferrule.bench.notes import is_bottleneck
-from ferrule.bench.sweep import knee
+from ferrule.bench._checks import METRICS
+from ferrule.bench._notes import is_bottleneck
+from ferrule.bench._sweep import knee
 from support import write
 
 SCENARIO = "calls:\n  - tool: a__x\n    args: {n: 1, id: '007'}\n    weight: 3\n  - tool: b__y\n"

@@ -9,7 +9,7 @@ import sys
 import click
 import pytest
 
-from ferrule.cli import main
+from ferrule._cli import main
 from support import cli, config, puppet, write
 
 DATA = base64.b64encode(b"\x89PNG bytes").decode()

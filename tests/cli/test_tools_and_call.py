@@ -6,9 +6,9 @@ import pexpect
 import pytest
 
 import ferrule
-from ferrule.cli.common import host_options
-from ferrule.cli.output import show_json
-from ferrule.cli.values import typed
+from ferrule._cli.common import host_options
+from ferrule._cli.output import show_json
+from ferrule._cli.values import typed
 from support import ROOT, alive, cli, config, governed, puppet, wait_until, write
 
 
@@ -111,7 +111,7 @@ def test_a_value_of_the_wrong_type_is_refused():
 
 
 def test_every_command_has_help_with_an_example():
-    from ferrule.cli import main
+    from ferrule._cli import main
 
     for name in main.list_commands(None):
         assert f"ferrule {name}" in main.get_command(None, name).epilog

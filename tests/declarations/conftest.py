@@ -2,7 +2,7 @@ import textwrap
 
 import pytest
 
-from ferrule.declarations import Source
+from ferrule._config import Source
 from ferrule.errors import DeclarationError
 
 

@@ -11,18 +11,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ferrule
-from ferrule.declarations import OAuthSpec, Source
-from ferrule.declarations.clients import Surroundings
-from ferrule.declarations.clients import codex as codex_format
-from ferrule.declarations.clients.restrictions import unprefixed
-from ferrule.declarations.document import Document
-from ferrule.declarations.files import Files
-from ferrule.declarations.names import exposed_names
-from ferrule.declarations.servers import read_json
+from ferrule._config import OAuthSpec, Source
+from ferrule._config.clients import Surroundings
+from ferrule._config.clients import codex as codex_format
+from ferrule._config.clients.restrictions import unprefixed
+from ferrule._config.document import Document
+from ferrule._config.files import Files
+from ferrule._config.launch import resolve
+from ferrule._config.names import exposed_names
+from ferrule._config.options import HostOptions
+from ferrule._config.servers import read_json
+from ferrule._session.checkup import check_source
 from ferrule.errors import ConnectError, DeclarationError, DeniedError
-from ferrule.policy.checkup import check_source
-from ferrule.policy.launch import resolve
-from ferrule.policy.options import HostOptions
 
 TOOLS = ["read", "write", "files.delete"]
 SERVER = f"""
@@ -482,9 +482,9 @@ def test_a_nested_transports_mistake_has_its_own_line(save):
 
 
 def test_a_plain_file_imports_no_clients_module(save):
-    code = "import sys; from ferrule.declarations import Source; Source(sys.argv[1]).load(); print(*sys.modules)"
+    code = "import sys; from ferrule._config import Source; Source(sys.argv[1]).load(); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code, save(".mcp.json", common())], text=True).split()
-    assert [name for name in modules if "declarations.clients" in name] == ["ferrule.declarations.clients"]
+    assert [name for name in modules if "_config.clients" in name] == ["ferrule._config.clients"]
 
 
 @seeded

@@ -9,7 +9,7 @@ import jsonschema
 import pytest
 import yaml
 
-from ferrule.declarations import Source
+from ferrule._config import Source
 from support import ROOT, cli
 
 CALC = str(ROOT / "examples/calc/server.py")

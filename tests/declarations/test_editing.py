@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from ferrule.declarations import json_syntax
-from ferrule.declarations.editing import with_grants, with_server
-from ferrule.declarations.servers import read_json
+from ferrule._config import json_syntax
+from ferrule._config.editing import with_grants, with_server
+from ferrule._config.servers import read_json
 from ferrule.errors import DeclarationError, UsageError
 
 GRANTS = ["mcp.connect:a", "mcp.call:a"]

@@ -7,9 +7,9 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ferrule.declarations import OAuthSpec, ServerSpec, Source, ToolFilter, json_syntax, toml_syntax, yaml_syntax
-from ferrule.declarations.manifest import read_manifest
-from ferrule.declarations.servers import read_json, read_toml, read_yaml
+from ferrule._config import OAuthSpec, ServerSpec, Source, ToolFilter, json_syntax, toml_syntax, yaml_syntax
+from ferrule._config.manifest import read_manifest
+from ferrule._config.servers import read_json, read_toml, read_yaml
 from ferrule.errors import DeclarationError, UsageError
 
 YAML, TOML, JSON = "agent/mcp/docs.yaml", "connections/docs.toml", "mcp.json"

@@ -4,11 +4,11 @@ from uuid import uuid4
 
 import pytest
 
-from ferrule.declarations import Source
+from ferrule._config import Source
+from ferrule._config.launch import input_ids, preview, resolve
+from ferrule._config.options import HostOptions
+from ferrule._support.secrets import scrub
 from ferrule.errors import ConnectError, DeniedError
-from ferrule.policy.launch import input_ids, preview, resolve
-from ferrule.policy.options import HostOptions
-from ferrule.policy.secrets import scrub
 
 unix = pytest.mark.skipif(os.name == "nt", reason="needs symlinks and executable bits")
 

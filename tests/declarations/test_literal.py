@@ -6,10 +6,10 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import ferrule
-from ferrule.declarations import Source
-from ferrule.policy.launch import input_ids, preview, resolve
-from ferrule.policy.options import HostOptions
-from ferrule.policy.variables import FullExpander
+from ferrule._config import Source
+from ferrule._config.launch import input_ids, preview, resolve
+from ferrule._config.options import HostOptions
+from ferrule._config.variables import FullExpander
 
 PIECES = [*"${}~/\\:-é ", "${", "$${", "~/", "PATH", "${PATH}", "$PATH", "{env:PATH}", "${process.env.PATH}"]
 PIECES += ["env:", "input:", "${input:a}", "${AGENT_DIR}", "${$}", "${~}", "${/}", "${X:-"]

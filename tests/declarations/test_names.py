@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ferrule.declarations import ServerSpec, ToolFilter
-from ferrule.declarations.names import exposed_names, safe_name, server_prefix, unmatched_filters
+from ferrule._config import ServerSpec, ToolFilter
+from ferrule._config.names import exposed_names, safe_name, server_prefix, unmatched_filters
 
 SAFE = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 TOOLS = ["search", "search_docs", "fetch", "fetch_private", "Fetch", "a?[b]"]

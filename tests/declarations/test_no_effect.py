@@ -2,7 +2,7 @@
 
 import pytest
 
-from ferrule.policy.authority import Authority, Rule
+from ferrule._policy.authority import Authority, Rule
 
 SERVER = "command: x"
 

@@ -5,10 +5,10 @@ from uuid import uuid4
 
 import pytest
 
-from ferrule.declarations import ApprovalBlock
+from ferrule._config import ApprovalBlock
+from ferrule._config.options import Endpoint, HostOptions, Limits, load_options
+from ferrule._support.secrets import scrub
 from ferrule.errors import DeclarationError, UsageError
-from ferrule.policy.options import Endpoint, HostOptions, Limits, load_options
-from ferrule.policy.secrets import scrub
 
 
 def test_defaults(tmp_path, monkeypatch):

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from ferrule.declarations import ApprovalBlock, ModelSpec, Source, files
-from ferrule.declarations.manifest import is_granted
+from ferrule._config import ApprovalBlock, ModelSpec, Source, files
+from ferrule._config.manifest import is_granted
 from ferrule.errors import DeclarationError, UsageError
 
 SERVER = "command: x\n"
@@ -236,8 +236,8 @@ def test_only_the_parsers_in_use_are_imported(folder):
     root = folder({"connections/a.toml": CONNECTION})
     code = f"""if True:
         import sys
-        from ferrule.declarations import Source
-        from ferrule.policy.options import load_options
+        from ferrule._config import Source
+        from ferrule._config.options import load_options
         load_options(home={str(root)!r}, max_discovery=2)
         Source({str(root)!r}).load()
         print(*sorted(sys.modules.keys() & {{"yaml", "pydantic", "dotenv", "tomllib"}}))

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ferrule import safe_files
+from ferrule._support import safe_files
 from support import write
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="for another OS")
@@ -82,8 +82,8 @@ def test_a_lock_lets_one_writer_in_at_a_time_and_leaves_nothing(tmp_path):
 
 
 def test_a_forked_child_does_not_keep_a_lock(tmp_path):
-    code = """from ferrule.safe_files import *
-from ferrule.batch.guarded_file import GuardedFile
+    code = """from ferrule._support.safe_files import *
+from ferrule.batch._guarded_file import GuardedFile
 with locked(Path()):
     output = GuardedFile(Path("out"), print)
     output.append(b"row")
@@ -99,7 +99,7 @@ print(try_lock(os.open(".", os.O_RDONLY)), try_lock(os.open("out", os.O_RDONLY))
 
 def test_the_wait_for_a_lock_ends_and_a_killed_writer_frees_it(tmp_path, monkeypatch):
     monkeypatch.setattr(safe_files, "_LOCK_SECONDS", 0.05)
-    code = """from ferrule.safe_files import *
+    code = """from ferrule._support.safe_files import *
 with locked(Path()), drafted(Path("file"), b"new"): print(flush=True); input()"""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", code], cwd=tmp_path, **pipes) as holder:

@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from ferrule.conversations import Conversation, Store
+from ferrule._cli.conversations import Conversation, Store
 from support import ROOT, cli, config, governed, puppet, write
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="for another OS")

@@ -7,9 +7,9 @@ import socket
 
 import pytest
 
+from ferrule._config.options import HostOptions, Limits
+from ferrule._mcp.http import HttpClient
 from ferrule.errors import CallTimeoutError, ConnectError, EgressError, ProtocolError, UsageError
-from ferrule.policy.options import HostOptions, Limits
-from ferrule.protocol.http import HttpClient
 
 
 def guarded(**options):

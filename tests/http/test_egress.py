@@ -3,10 +3,10 @@
 import pytest
 
 import ferrule
+from ferrule._config.egress import check_url
+from ferrule._config.options import HostOptions
+from ferrule._mcp.http import HttpClient
 from ferrule.errors import EgressError, UsageError
-from ferrule.policy.egress import check_url
-from ferrule.policy.options import HostOptions
-from ferrule.protocol.http import HttpClient
 
 SPELLINGS = [
     "127.0.0.1",

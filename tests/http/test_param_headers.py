@@ -1,6 +1,6 @@
 import pytest
 
-from ferrule.protocol.param_headers import param_headers
+from ferrule._mcp.param_headers import param_headers
 
 
 def marked(name, kind="string"):

@@ -9,10 +9,10 @@ from contextlib import asynccontextmanager
 import pytest
 
 import ferrule
+from ferrule._config.egress import guard
+from ferrule._config.options import HostOptions
 from ferrule._core import Connection, Failure, Template
 from ferrule.errors import CallTimeoutError, ConnectError, FerruleError, ProtocolError, RpcError, ServerLostError
-from ferrule.policy.egress import guard
-from ferrule.policy.options import HostOptions
 
 CHANGED = {"jsonrpc": "2.0", "method": "notifications/tools/list_changed"}
 

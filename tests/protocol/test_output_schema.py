@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
 from ferrule import ToolResult
-from ferrule.protocol import output_schema
+from ferrule._mcp import output_schema
 from support import cli, config, write
 
 POINT = {

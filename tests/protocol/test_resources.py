@@ -6,7 +6,7 @@ import pytest
 
 import ferrule
 from ferrule import Decision
-from ferrule.protocol.cache import ResultCache
+from ferrule._servers.cache import ResultCache
 from support import config, governed, until, wait_until
 
 NOTE = {"contents": [{"uri": "a://1", "text": "one"}]}

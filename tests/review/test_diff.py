@@ -9,7 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 import ferrule
-from ferrule.cli import main
+from ferrule._cli import main
 from ferrule.review import review
 from support import cli, config, write
 

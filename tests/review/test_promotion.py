@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import ferrule
+from ferrule._review.git import Repository
 from ferrule.review import live_source, promote, review, rollback
-from ferrule.review.git import Repository
 from support import cli, governed, wait_until, write
 
 

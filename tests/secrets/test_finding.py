@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ferrule.policy.secrets import is_credential_name, register, register_args, scrub, shown_args, shown_url
+from ferrule._support.secrets import is_credential_name, register, register_args, scrub, shown_args, shown_url
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ import pytest
 
 import ferrule
 from ferrule import CallTimeoutError, UsageError
-from ferrule.agent.fake import FakeProvider
+from ferrule.agent._fake import FakeProvider
 from ferrule.batch import Batch
 from support import alive, cli, config, governed, puppet, until, wait_until, write
 
@@ -154,7 +154,7 @@ async def test_so_is_a_background_tasks(caplog):
     async def broken():
         raise ValueError("boom")
 
-    await asyncio.wait([ferrule.background.start(broken())])
+    await asyncio.wait([ferrule._support.background.start(broken())])
     assert "ValueError: boom" in caplog.text
 
 
@@ -267,7 +267,7 @@ def test_every_command_stops_in_order_at_a_signal(tmp_path, name, number):
 
 
 def limited(limit, soft, hard, *args):
-    code = f"import resource as r; from ferrule.cli import main; r.setrlimit(r.{limit}, ({soft}, {hard})); main()"
+    code = f"import resource as r; from ferrule._cli import main; r.setrlimit(r.{limit}, ({soft}, {hard})); main()"
     return [sys.executable, "-c", code, *map(str, args)]
 
 

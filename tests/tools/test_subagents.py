@@ -8,7 +8,7 @@ import pytest
 
 import ferrule
 from ferrule.agent import Answer, Usage
-from ferrule.agent.fake import FakeProvider
+from ferrule.agent._fake import FakeProvider
 from support import ROOT, alive, config, governed, puppet, until, write
 
 ASK = {"prompt": "go"}

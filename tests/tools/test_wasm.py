@@ -224,6 +224,6 @@ async def test_every_unusable_file_is_named_with_its_cause(agent):
 
 
 def test_a_missing_extra_is_named():
-    code = "import sys; sys.modules['wasmtime'] = None; from ferrule.cli import main; main()"
+    code = "import sys; sys.modules['wasmtime'] = None; from ferrule._cli import main; main()"
     done = subprocess.run([sys.executable, "-c", code, "tools", EXAMPLE], capture_output=True, text=True)
     assert done.returncode == 2 and "pip install 'ferrule[wasm]'" in done.stderr

@@ -3,10 +3,10 @@
 # No postponed annotations here: LangChain would evaluate those of `_arun` on every call.
 from typing import Any
 
-from ferrule import background
-from ferrule.adapters.common import AnySession, answer, described, unwrap
-from ferrule.extras import require
-from ferrule.session import Session
+from ferrule._session.session import Session
+from ferrule._support import background
+from ferrule._support.extras import require
+from ferrule.adapters._common import AnySession, answer, described, unwrap
 
 require("langchain_core", "langchain")
 

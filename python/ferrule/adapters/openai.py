@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from ferrule import background
-from ferrule.adapters.common import AnySession, answer_all, calls_in
-from ferrule.agent.openai import OpenAIProvider, tool_definition, wire_messages
+from ferrule._support import background
+from ferrule.adapters._common import AnySession, answer_all, calls_in
+from ferrule.agent._openai import OpenAIProvider, tool_definition, wire_messages
 
 
 def tools(session: AnySession) -> list[Any]:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from ferrule.adapters.common import AnySession, answer, described, unwrap
-from ferrule.agent.messages import data_url, marked, tool_call
-from ferrule.extras import require
-from ferrule.session import Session
-from ferrule.tools.base import Tool
+from ferrule._calls.tool import Tool
+from ferrule._session.session import Session
+from ferrule._support.extras import require
+from ferrule.adapters._common import AnySession, answer, described, unwrap
+from ferrule.agent._messages import data_url, marked, tool_call
 
 require("agents", "openai-agents")
 

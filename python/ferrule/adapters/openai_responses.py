@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from ferrule import background
-from ferrule.adapters.common import AnySession, answer_all, described, plain
-from ferrule.agent.messages import Message, ToolCall, data_url, marked, tool_call
+from ferrule._support import background
+from ferrule.adapters._common import AnySession, answer_all, described, plain
+from ferrule.agent._messages import Message, ToolCall, data_url, marked, tool_call
 
 
 def tools(session: AnySession) -> list[Any]:

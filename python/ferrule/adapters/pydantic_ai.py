@@ -5,8 +5,8 @@ from __future__ import annotations
 from base64 import b64decode
 from typing import Any
 
-from ferrule.adapters.common import AnySession, answer, described, unwrap
-from ferrule.extras import require
+from ferrule._support.extras import require
+from ferrule.adapters._common import AnySession, answer, described, unwrap
 
 require("pydantic_ai", "pydantic-ai")
 

@@ -1,6 +1,6 @@
 """The model loop and its providers. It needs only a registry of tools."""
 
-from ferrule.agent.errors import (
+from ferrule.agent._errors import (
     BadKeyError,
     ContextFullError,
     ImageRefusedError,
@@ -8,10 +8,10 @@ from ferrule.agent.errors import (
     RateLimitedError,
     StepLimitError,
 )
-from ferrule.agent.loop import Agent, Answer, RunEvent
-from ferrule.agent.messages import Image, Message, ToolCall
-from ferrule.agent.provider import Completion, Provider, Request, Usage
-from ferrule.agent.toolset import Toolset
+from ferrule.agent._loop import Agent, Answer, RunEvent
+from ferrule.agent._messages import Image, Message, ToolCall
+from ferrule.agent._provider import Completion, Provider, Request, Usage
+from ferrule.agent._toolset import Toolset
 
 __all__ = [
     "Agent",

@@ -1,0 +1,1 @@
+"""One call, and the one way that it goes: registry, pipeline, tool."""

@@ -1,0 +1,41 @@
+"""`ferrule check`: every problem in the files, with nothing launched."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any
+
+import click
+
+from ferrule._cli.common import WHERE_SERVERS_ARE, chosen_source, host_flags, host_options, source_argument
+from ferrule._cli.output import say, show
+from ferrule._config.options import load_options
+from ferrule._session.checkup import check_source
+from ferrule._support.secrets import scrub
+
+
+@click.command("check", epilog="\b\nExample:\n  ferrule check my-agent")
+@source_argument
+@host_flags
+def command(source: str, **flags: Any) -> None:
+    """Report every problem in SOURCE, launching nothing.
+
+    It finds bad keys, missing grants, commands not found, unset variables and refused URLs, each with its file
+    and line. It exits with 2 if there is any.
+    """
+    checkup = check_source(chosen_source(source, flags), load_options(**host_options(flags)))
+    for note in checkup.notes:
+        say(f"note: {note}")
+    if checkup.problems:
+        for problem in checkup.problems:
+            say(scrub(str(problem)))
+        say(_counted(len(checkup.problems), "problem"))
+        sys.exit(2)
+    if not checkup.servers and not checkup.notes and os.path.isdir(source):
+        say(f"note: {WHERE_SERVERS_ARE}")
+    show(f"{source}: {_counted(checkup.servers, 'server')}, no problems")
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,119 @@
+"""What the commands share: the host's flags, and opening a session with them."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from ferrule._cli.output import say
+from ferrule.errors import ConnectError, DeniedError, UsageError
+
+if TYPE_CHECKING:
+    from ferrule._session.host import Host
+    from ferrule._session.session import Session
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _flags(*options: Callable[[F], F]) -> Callable[[F], F]:
+    def add(function: F) -> F:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return add
+
+
+#: For a folder in which no server was found.
+WHERE_SERVERS_ARE = (
+    "a folder's servers are read from mcp.json, .mcp.json, agent/mcp/*.yaml and connections/*.toml; "
+    "any other file, such as .vscode/mcp.json, has to be named itself"
+)
+
+source_argument = click.argument("source", type=click.Path())
+
+#: The command receives these as `**flags`, to pass on to `opened`, `make_host` or `host_options`.
+host_flags = _flags(
+    click.option("--yes", "-y", is_flag=True, help="Answer approval prompts. Grants nothing; overrides no deny."),
+    click.option("--live", is_flag=True, help="Use the promoted Git revision, not the working tree."),
+    click.option("--workspace", type=click.Path(), help="Where servers run. Default: the current directory."),
+    click.option("--allow-private", multiple=True, metavar="HOST", help="Allow a private host, host:port or CIDR."),
+    click.option("--resolve", multiple=True, metavar="NAME=ADDRESS", help="Use these addresses instead of DNS."),
+    click.option("--proxy", metavar="URL", help="The proxy for MCP traffic."),
+    click.option("--ca-bundle", type=click.Path(), help="Further certificate authorities, as PEM."),
+    click.option("--pass-env", multiple=True, metavar="NAME", help="A variable for every stdio server to inherit."),
+    click.option("--max-discovery", type=int, metavar="N", help="Servers connecting at once. Default: 4."),
+    click.option("--limit", multiple=True, metavar="NAME=N", help="Set a limit, such as max_steps=20."),
+)
+model_flags = _flags(
+    click.option("--provider", help="openai, anthropic, fake, or a name from config.yaml."),
+    click.option("--model", help="The model's name."),
+    click.option("--base-url", metavar="URL", help="The model endpoint, such as http://localhost:11434/v1."),
+    click.option("--fake-script", type=click.Path(), help="Replay this script instead of asking a model."),
+)
+
+
+def host_options(flags: dict[str, Any]) -> dict[str, Any]:
+    """The flags as keywords for `Host` or `load_options`."""
+    options = {name: value for name, value in flags.items() if value not in (None, ()) and name not in ("yes", "live")}
+    if "fake_script" in options:
+        options.setdefault("provider", "fake")
+    if "resolve" in options:
+        entries, options["resolve"] = options["resolve"], {}
+        for name, addresses in map(_resolution, entries):
+            options["resolve"].setdefault(name, []).extend(addresses.split(","))
+    if "limit" in options:
+        pairs = (limit.partition("=") for limit in options.pop("limit"))
+        options["limits"] = {name: int(value) if value.isdecimal() else value for name, _, value in pairs}
+    return options
+
+
+def make_host(flags: dict[str, Any], **callbacks: Any) -> Host:
+    """Questions go to the terminal, if there is one. `callbacks` replace those defaults."""
+    from ferrule._cli import prompts
+    from ferrule._policy.approval import approve_all
+    from ferrule._session.host import Host
+
+    defaults: dict[str, Any] = {}
+    if prompts.at_terminal():
+        defaults = {"approve": prompts.approve, "elicit": prompts.elicit, "read_input": prompts.read_input}
+    if flags.get("yes"):
+        defaults["approve"] = approve_all
+    return Host(**defaults | callbacks, **host_options(flags))
+
+
+def chosen_source(source: str, flags: dict[str, Any]) -> str:
+    """`source`, or with `--live` its promoted revision."""
+    if not flags.get("live"):
+        return source
+    from ferrule.review import live_source
+
+    return str(live_source(source, **host_options(flags)))
+
+
+@asynccontextmanager
+async def opened(source: str, flags: dict[str, Any], **callbacks: Any) -> AsyncIterator[Session]:
+    """A session whose skipped servers have been reported. Fails if servers are declared and none connects."""
+    async with make_host(flags, **callbacks).session(chosen_source(source, flags)) as session:
+        for diagnostic in session.diagnostics:
+            say(diagnostic.notice)
+        skipped = [each for each in session.diagnostics if each.tool is None]
+        if skipped and not session.servers:
+            denied = all(isinstance(each.error, DeniedError) for each in skipped)
+            raise (DeniedError if denied else ConnectError)("no server connected")
+        yield session
+
+
+def _resolution(entry: str) -> tuple[str, str]:
+    """NAME=ADDRESS, or curl's NAME:PORT:ADDRESS."""
+    name, equals, addresses = entry.partition("=")
+    if equals:
+        return name, addresses
+    name, _, rest = entry.partition(":")
+    port, _, addresses = rest.partition(":")
+    if not rest:
+        raise UsageError(f"--resolve takes NAME=ADDRESS[,ADDRESS], not {entry!r}")
+    return (f"{name}:{port}", addresses) if port.isdecimal() and addresses else (name, rest)

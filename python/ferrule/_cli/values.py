@@ -1,0 +1,86 @@
+"""Typed values from what people type."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from ferrule._support.lenient import as_dict, as_list
+from ferrule.errors import UsageError
+
+_BOOLEANS = {"true": True, "yes": True, "y": True, "1": True, "false": False, "no": False, "n": False, "0": False}
+_TYPE_NAMES = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array", dict: "object"}
+_DEEPEST_REFERENCE = 8
+
+
+def typed(name: str, text: str, schema: dict[str, Any], root: dict[str, Any] | None = None) -> Any:
+    """`text` as the type that its schema wants. With no type, it is JSON if it can be, else a string."""
+    types = _types(schema, root or schema, _DEEPEST_REFERENCE)
+    if "null" in types and text == "null":
+        return None
+    # "007" and "1.10" must not change on their way to a tool that takes a string.
+    if "string" in types:
+        return text
+    for kind in types or ["any"]:
+        with suppress(ValueError, KeyError, RecursionError):
+            return _READERS[kind](text)
+    if not types:
+        return text
+    as_json = ", written as JSON" if {"array", "object"} & set(types) else ""
+    raise UsageError(f"{name} must be of type {' or '.join(types)}{as_json}, not {text!r}")
+
+
+def json_object(text: str | bytes, flag: str) -> dict[str, Any]:
+    try:
+        value: dict[str, Any] = _json_of(dict)(text)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"""{flag} must be a JSON object, such as '{{"a": 1}}': {error}""") from None
+    return value
+
+
+def _types(schema: dict[str, Any], root: dict[str, Any], depth: int) -> list[str]:
+    declared = schema.get("type")
+    types = [declared] if isinstance(declared, str) else list(map(str, as_list(declared)))
+    if types or not depth:
+        return types
+    listed = as_list(schema.get("enum")) or ([schema["const"]] if "const" in schema else [])
+    types = [_TYPE_NAMES.get(type(value), "null") for value in listed]
+    branches = [branch for key in ("anyOf", "oneOf", "allOf") for branch in as_list(schema.get(key))]
+    if isinstance(reference := schema.get("$ref"), str):
+        target = root
+        for part in reference.split("/")[1:]:
+            target = as_dict(target.get(part))
+        branches.append(target)
+    for branch in branches[:16]:
+        types += _types(as_dict(branch), root, depth // 2)
+    return list(dict.fromkeys(types))
+
+
+def _number(text: str) -> float:
+    with suppress(ValueError):
+        return int(text)
+    if not math.isfinite(number := float(text)):
+        raise ValueError(text)
+    return number
+
+
+def _json_of(kind: type) -> Callable[[str | bytes], Any]:
+    def read(text: str | bytes) -> Any:
+        if not isinstance(value := json.loads(text, parse_float=_number, parse_constant=_number), kind):
+            raise ValueError(f"this is of type {_TYPE_NAMES.get(type(value), 'null')}")
+        return value
+
+    return read
+
+
+_READERS: dict[str, Callable[[str], Any]] = {
+    "integer": int,
+    "number": _number,
+    "boolean": lambda text: _BOOLEANS[text.lower()],
+    "array": _json_of(list),
+    "object": _json_of(dict),
+    "any": _json_of(object),
+}

@@ -1,0 +1,131 @@
+"""Reads files and folders, and remembers them well enough to tell cheaply when one has changed."""
+
+from __future__ import annotations
+
+import os
+import stat
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from ferrule._config.document import decode
+from ferrule.errors import DeclarationError, Problem
+
+T = TypeVar("T")
+_Stamp = tuple[int, int, int, int] | None
+
+# Opening a named pipe would otherwise wait for a writer.
+_OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
+
+
+class Files:
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes = max_bytes
+        self._seen: list[_Seen] = []
+
+    def changed(self) -> bool:
+        return any(seen.changed() for seen in self._seen)
+
+    def text(self, path: Path) -> str | None:
+        """The file's text, or None if there is no such file."""
+        content = self._observe(path, self._read)
+        if isinstance(content, str):
+            raise DeclarationError([Problem(content, path)])
+        return None if content is None else decode(content, path)
+
+    def listing(self, folder: Path, wanted: Callable[[str], bool]) -> dict[str, bool]:
+        """The wanted names in order, each with whether it is a symlink. A missing folder is empty."""
+
+        def scan(name: str) -> dict[str, bool] | str:
+            try:
+                with os.scandir(name) as entries:
+                    return dict(sorted((entry.name, entry.is_symlink()) for entry in entries if wanted(entry.name)))
+            except (FileNotFoundError, NotADirectoryError):
+                return {}
+            except OSError as error:
+                return f"cannot be listed: {error.strerror}"
+
+        names = self._observe(folder, scan)
+        if isinstance(names, str):
+            raise DeclarationError([Problem(names, folder)])
+        return names
+
+    def watch(self, path: Path) -> None:
+        """Notice changes to a file that something else reads."""
+        self._observe(path, _stamp)
+
+    def is_folder(self, path: Path) -> bool:
+        return self._observe(path, os.path.isdir)
+
+    def real(self, path: Path) -> Path:
+        """`path` with its symlinks followed."""
+        return Path(self._observe(path, os.path.realpath))
+
+    def _observe(self, path: Path, look: Callable[[str], T]) -> T:
+        seen = _Seen(str(path), look)
+        seen.content = content = look(seen.path)
+        self._seen.append(seen)
+        return content
+
+    def _read(self, name: str) -> bytes | str | None:
+        """The content, or the reason that there is none."""
+        try:
+            descriptor = os.open(name, _OPEN_FLAGS)
+            try:
+                status = os.fstat(descriptor)
+                if not stat.S_ISREG(status.st_mode):
+                    return "is not a regular file"
+                if status.st_size > self._max_bytes:
+                    return f"is larger than {self._max_bytes:,} bytes (limits.max_declaration_bytes)"
+                return os.read(descriptor, status.st_size)
+            finally:
+                os.close(descriptor)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError as error:
+            return f"cannot be read: {error.strerror}"
+
+
+class _Seen:
+    """One look at a path.
+
+    An equal stamp proves nothing while the file system's clock may still be on the tick of the last edit, so until
+    that tick is over the content is compared too, as Git does.
+    """
+
+    __slots__ = ("content", "look", "path", "settled", "stamp")
+
+    def __init__(self, path: str, look: Callable[[str], object]) -> None:
+        self.path = path
+        self.look = look
+        self.content: object = None
+        self.stamp = _stamp(path)
+        self.settled = _is_settled(self.stamp)
+
+    def changed(self) -> bool:
+        stamp = _stamp(self.path)
+        if self.settled and stamp == self.stamp:
+            return False
+        settled = _is_settled(stamp)
+        if self.look(self.path) != self.content:
+            return True
+        self.stamp, self.settled = stamp, settled
+        return False
+
+
+def _stamp(path: str) -> _Stamp:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino
+
+
+def _is_settled(stamp: _Stamp) -> bool:
+    if stamp is None:
+        return True
+    edited = max(stamp[0], stamp[1])
+    # Whole seconds betray a coarse clock, FAT's being the coarsest.
+    tick = 2_000_000_000 if edited % 1_000_000_000 == 0 else 20_000_000
+    return time.time_ns() - edited > tick

@@ -1,0 +1,144 @@
+"""Opens a connection and finds out which era the server speaks."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+from ferrule._core import VERSION, Connection, Failure
+from ferrule._mcp.failures import quoted
+from ferrule._mcp.link import META, Link
+from ferrule._mcp.transport import Transport
+from ferrule._support import background
+from ferrule._support.lenient import as_dict, as_list
+from ferrule.errors import ConnectError
+
+T = TypeVar("T")
+
+MODERN = "2026-07-28"
+LEGACY = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
+_UNSUPPORTED_VERSION = -32022
+#: HTTP statuses that are about the caller, and say nothing of the era.
+_NO_VERDICT = (401, 403, 429)
+_CLIENT = {"name": "ferrule", "version": VERSION}
+
+
+class Handshake:
+    """Opens one server's connections, remembering its era so that only the first one pays for a wrong guess."""
+
+    def __init__(self, transport: Transport, capabilities: dict[str, Any]) -> None:
+        self.transport = transport
+        self.legacy = False
+        #: The latest connection, for the error message if it never becomes a link.
+        self.connection: Connection | None = None
+        self._capabilities = capabilities
+
+    def twin(self) -> Handshake:
+        twin = Handshake(self.transport, self._capabilities)
+        twin.legacy = self.legacy
+        return twin
+
+    async def open(self) -> Link:
+        """Raises the core's Failure. The caller sets the time limit."""
+        try:
+            link = await self._attempt()
+        except Failure as failure:
+            kind, details = failure.args
+            if kind != "lost":
+                # What we remembered may no longer hold.
+                self.legacy = False
+            if self.legacy or kind != "lost" or not details["sent"]:
+                raise
+            # The probe itself kills some servers.
+            self.legacy = True
+            link = await self._attempt()
+        self.legacy = not link.modern
+        return link
+
+    async def _attempt(self) -> Link:
+        connection = self.connection = await self.transport.open()
+        requests: list[asyncio.Task[Any]] = []
+        try:
+            return await self._negotiate(connection, requests)
+        except BaseException:
+            # Closed first, because `initialize` must never be cancelled.
+            connection.close()
+            raise
+        finally:
+            for request in requests:
+                request.cancel()
+
+    async def _negotiate(self, connection: Connection, requests: list[asyncio.Task[Any]]) -> Link:
+        def begin(request: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+            requests.append(task := background.start(request))
+            return task
+
+        patience = self.transport.probe_patience
+        probe = None if self.legacy or not self.transport.probes else begin(self._discover(connection))
+        if probe is not None:
+            await asyncio.wait([probe], timeout=patience)
+            if probe.done() and (found := probe.result()):
+                return found
+
+        # A silent server may be a modern one that is slow to start, so the probe stays open.
+        greeting = begin(self._initialize(connection))
+        if probe is not None and not probe.done():
+            await asyncio.wait([probe, greeting], return_when=asyncio.FIRST_COMPLETED)
+            if probe.done() and (found := probe.result()):
+                # A server of both eras has now seen both openings, and holds to the last one that it accepted.
+                await asyncio.wait([greeting], timeout=patience)
+                if not greeting.done() or greeting.exception():
+                    return found
+        try:
+            return await asyncio.shield(greeting)
+        except Failure as failure:
+            if _error(failure).get("code") == _UNSUPPORTED_VERSION and (found := await self._discover(connection)):
+                return found
+            raise
+
+    async def _discover(self, connection: Connection, *, again: bool = True) -> Link | None:
+        """None means that the server is not a modern one."""
+        meta = {"protocolVersion": MODERN, "clientCapabilities": self._capabilities, "clientInfo": _CLIENT}
+        link = Link(connection, self.transport, MODERN, {META + key: value for key, value in meta.items()})
+        try:
+            result = await link.request("server/discover", {})
+        except Failure as failure:
+            kind, details = failure.args
+            if kind not in ("rpc", "invalid", "http") or details.get("status") in _NO_VERDICT:
+                raise
+            error = _error(failure)
+            offered = as_list(as_dict(error.get("data")).get("supported"))
+            if again and MODERN in offered:
+                return await self._discover(connection, again=False)
+            if error.get("code") != _UNSUPPORTED_VERSION or not offered or any(v in LEGACY for v in offered):
+                return None
+            raise self._no_shared_version(offered) from None
+        if MODERN not in as_list(result.get("supportedVersions")):
+            return None
+        return _described(link, result, as_dict(result.get("_meta")).get(META + "serverInfo"))
+
+    async def _initialize(self, connection: Connection) -> Link:
+        link = Link(connection, self.transport, LEGACY[0], {})
+        greeting = {"protocolVersion": link.version, "capabilities": self._capabilities, "clientInfo": _CLIENT}
+        result = await link.request("initialize", greeting)
+        if result.get("protocolVersion") not in LEGACY:
+            raise self._no_shared_version([result.get("protocolVersion")])
+        link.version = result["protocolVersion"]
+        link.notify("notifications/initialized")
+        return _described(link, result, result.get("serverInfo"))
+
+    def _no_shared_version(self, offered: list[Any]) -> ConnectError:
+        theirs, ours = quoted(", ".join(map(str, offered))), ", ".join((MODERN, *LEGACY))
+        return ConnectError(f"it speaks MCP {theirs}, and ferrule speaks {ours}", server=self.transport.spec.id)
+
+
+def _described(link: Link, result: dict[str, Any], info: Any) -> Link:
+    link.capabilities = as_dict(result.get("capabilities"))
+    link.info = as_dict(info)
+    link.instructions = str(result.get("instructions") or "")
+    return link
+
+
+def _error(failure: Failure) -> dict[str, Any]:
+    return as_dict(failure.args[1].get("error"))

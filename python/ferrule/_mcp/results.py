@@ -1,0 +1,144 @@
+"""What a tool returns."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+from collections.abc import Sequence
+from concurrent.futures import Future
+from typing import Any
+
+from ferrule._core import Reply, loads
+from ferrule._mcp.failures import quoted
+from ferrule._support.definitions import expanded
+from ferrule._support.lenient import as_dict
+
+
+class ToolResult:
+    """A tool's answer, converted when first read. A failure of the tool's own is a result with `is_error`."""
+
+    __slots__ = ("_definition", "_reply", "_schema_error", "is_error")
+
+    _schema_error: str | Future[str]
+
+    def __init__(self, reply: Reply | dict[str, Any], definition: dict[str, Any] | None = None) -> None:
+        """`reply` is an MCP `tools/call` result, and `definition` that of the tool that gave it."""
+        self._definition = definition
+        self._reply = reply
+        self.is_error: bool = reply.is_error if type(reply) is Reply else bool(reply.get("isError"))
+
+    @classmethod
+    def of(cls, text: str = "", *, structured: Any = None, is_error: bool = False) -> ToolResult:
+        content: Sequence[dict[str, Any]] = [{"type": "text", "text": text}] if text else []
+        extra = {} if structured is None else {"structuredContent": structured}
+        return cls({"content": content, "isError": is_error, **extra})
+
+    @property
+    def raw(self) -> dict[str, Any]:
+        """The whole result, as the server sent it."""
+        reply = self._reply
+        if not isinstance(reply, dict):
+            reply = self._reply = reply.value()
+        return reply
+
+    @property
+    def content(self) -> list[dict[str, Any]]:
+        """The content blocks, each a dict with a `type`: text, image, audio, resource or resource_link."""
+        content = self.raw.get("content")
+        if type(content) is not list:
+            content = [content] if content else []
+        return [block if type(block) is dict else {"type": "text", "text": _text(block)} for block in content]
+
+    @property
+    def structured(self) -> Any:
+        """The structured content, or None."""
+        return self.raw.get("structuredContent")
+
+    @property
+    def text(self) -> str:
+        """The text blocks, joined with newlines; else the structured content as JSON; `{}` for an empty result."""
+        if type(self._reply) is Reply and (text := self._reply.lone_text()):
+            return text
+        blocks = self.content
+        texts = [_text(block["text"]) for block in blocks if block.get("text") is not None]
+        if not any(texts) and self.structured is not None:
+            return _text(self.structured, quote=True)
+        return "\n".join(texts or map(describe, blocks)) if blocks else "{}"
+
+    @property
+    def schema_error(self) -> str | None:
+        """How the structured content breaks the tool's output schema, or why that is unknown. Checked when read."""
+        fault = self._check()
+        return (fault and quoted(fault if isinstance(fault, str) else fault.result())) or None
+
+    @property
+    def full_text(self) -> str:
+        """As `text`, with every other block in its place: an embedded document's text, or else a line that names it."""
+        if type(self._reply) is Reply and (text := self._reply.lone_text()):
+            return text
+        blocks = self.content
+        if all(block.get("text") is not None for block in blocks):
+            return self.text
+        parts = [describe(block) if block.get("text") is None else _text(block["text"]) for block in blocks]
+        if not any(block.get("text") for block in blocks) and self.structured is not None:
+            parts.insert(0, self.text)
+        return "\n".join(filter(None, parts))
+
+    async def check_schema(self) -> None:
+        """Work out `schema_error` without blocking the loop."""
+        if not isinstance(fault := self._check(), str):
+            await asyncio.shield(asyncio.wrap_future(fault))
+
+    def _check(self) -> str | Future[str]:
+        if self.is_error or not self._definition or "outputSchema" not in self._definition:
+            return ""
+        if not (schema := as_dict(expanded(self._definition)["outputSchema"])):
+            return ""
+        if "structuredContent" not in self.raw:
+            return "the tool has an output schema, but the result has no structured content"
+        if not hasattr(self, "_schema_error"):
+            from ferrule._mcp.output_schema import violation
+
+            self._schema_error = violation(schema, self.structured)
+        return self._schema_error
+
+    def __repr__(self) -> str:
+        kinds = [block.get("type") for block in self.content]
+        return f"<ToolResult is_error={self.is_error} content={kinds} structured={self.structured is not None}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ToolResult, (self.raw | {"isError": self.is_error}, self._definition)
+
+
+def describe(block: dict[str, Any]) -> str:
+    """A block that is not text, as text: an embedded document's own, else a placeholder."""
+    resource = as_dict(block.get("resource"))
+    if isinstance(text := resource.get("text"), str):
+        return text
+    details = resource or block
+    return (
+        f"[{' '.join(str(part) for part in (block.get('type'), details.get('mimeType'), details.get('uri')) if part)}]"
+    )
+
+
+def repeats(structured: Any, texts: list[str]) -> bool:
+    """Whether the text says it already. SDKs wrap a plain value as `{"result": ...}`, and spread a list over blocks."""
+    if not any(texts):
+        return False
+    is_wrapped = isinstance(structured, dict) and structured.keys() in ({"result"}, {"content"})
+    value = structured[next(iter(structured))] if is_wrapped else structured
+    if value == texts or value in texts:
+        return True
+    values = list(map(_parsed, texts))
+    return value == values or value in values or structured in values
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return loads(text.encode(errors="replace"))
+    except ValueError:
+        return text
+
+
+def _text(value: Any, *, quote: bool = False) -> str:
+    return value if isinstance(value, str) and not quote else json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,54 @@
+"""What differs between transports. Everything else in this package is written once."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from ferrule._config import ServerSpec
+from ferrule._config.launch import Launch
+from ferrule._config.options import HostOptions
+from ferrule._core import Connection, Failure
+from ferrule._mcp.listing import ToolList
+
+if TYPE_CHECKING:
+    from ferrule._mcp.oauth import Authoriser
+
+Headers = list[tuple[str, str]]
+
+
+class Transport(ABC):
+    #: Whether the server could be a modern one.
+    probes = True
+    #: How long `server/discover` may go unanswered before `initialize` is tried. None waits for the answer.
+    probe_patience: float | None = None
+    #: Set where OAuth could apply.
+    auth: Authoriser | None = None
+
+    def __init__(self, spec: ServerSpec, launch: Launch, options: HostOptions) -> None:
+        self.spec = spec
+        self.launch = launch
+        self.options = options
+
+    @abstractmethod
+    async def open(self) -> Connection:
+        """A new connection, on which nothing has been said."""
+
+    async def started(self, connection: Connection) -> None:  # noqa: B027
+        """Called once the server on a new connection has answered, before any call is sent to it."""
+
+    def has_other_way(self, connection: Connection | None) -> bool:
+        """Called when a start has failed, on this connection or before one. True means: `open` again."""
+        return False
+
+    def listed(self, tools: ToolList, modern: bool) -> None:  # noqa: B027
+        """Called with each listing, from which it drops the tools that this transport cannot call."""
+
+    def headers(self, method: str, params: Mapping[str, Any], modern_version: str | None) -> Headers | None:
+        """What to send beside a request."""
+        return None
+
+    async def recover(self, connection: Connection, failure: Failure, attempt: int) -> bool:
+        """Mend what made a request fail before the server acted on it. True means: send it again."""
+        return False

@@ -1,0 +1,1 @@
+"""Who may do what: grants, approvals, and the gate that applies them."""

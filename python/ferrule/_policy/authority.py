@@ -1,0 +1,136 @@
+"""What the files and the operator allow, as pure values."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+from ferrule._config import ApprovalBlock, Declarations, Policy, Risk, ServerSpec
+from ferrule._config.manifest import is_granted
+from ferrule._config.names import matcher, server_prefix
+from ferrule._config.options import HostOptions
+
+_STRICTNESS = ("auto", "prompt", "deny")
+_CALL, _CONNECT = "tool.call:", "mcp.connect:"
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    """What an action needs, before any approval block tightens it."""
+
+    capability: str
+    risk: Risk = "medium"
+    policy: Policy = "auto"
+    needs_grant: bool = False
+    #: What else the approver should know: why it asks, or what the tool can reach.
+    note: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    """All of the authority that bears on one server. When it changes, the server is closed and asked about again."""
+
+    connect: Rule
+    call: Rule
+    grants: tuple[str, ...]
+    connect_policy: Policy
+    #: The policy of calls in general, under the key "", and of each tool that a block names.
+    call_policies: tuple[tuple[str, Policy], ...]
+    #: The blocks' other entries that may name one of its tools: patterns, and the server's own names.
+    other_entries: tuple[tuple[str, Policy], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Authority:
+    governed: bool = False
+    grants: frozenset[str] = frozenset()
+    blocks: tuple[ApprovalBlock, ...] = ()
+
+    @classmethod
+    def of(cls, declarations: Declarations, options: HostOptions, *, governed: bool = False) -> Authority:
+        """`governed` holds whatever the manifest says: for a session that was, or the child of one."""
+        own = cls.from_files(declarations)
+        return cls(governed or own.governed, own.grants, own.blocks + options.approval)
+
+    @classmethod
+    def from_files(cls, declarations: Declarations) -> Authority:
+        """Without the operator's blocks, which may differ from one run to the next."""
+        manifest = declarations.manifest
+        blocks = (manifest.approval, manifest.tool_approval, manifest.grant_approval)
+        return cls(
+            manifest.governed,
+            manifest.grants | declarations.implied_grants,
+            tuple(block for block in blocks if block != ApprovalBlock()),
+        )
+
+    def allows(self, rule: Rule) -> bool:
+        return not rule.needs_grant or is_granted(rule.capability, self.grants)
+
+    def policy(self, name: str, rule: Rule, aliases: Sequence[str] = ()) -> Policy:
+        """The strictest of the rule's own policy and each block's first match."""
+        answers = [rule.policy]
+        # A server chooses its own names, so an entry for one of those can only tighten.
+        for block, names in product(self.blocks, {(name,), (name, *aliases)}):
+            by_name = _entry_for(block.tools, names)
+            for capabilities in ([rule.capability], [f"tool.call:{each}" for each in names]):
+                match = by_name or _entry_for(block.capabilities, capabilities) or block.risks.get(rule.risk)
+                answers.append(match or block.default or "auto")
+        return max(answers, key=_STRICTNESS.index)
+
+    def terms(self, spec: ServerSpec, *, consented: bool = True) -> Terms:
+        """`consented`: the operator pointed ferrule at this very declaration. That counts only outside the gate."""
+        gated = self.governed or spec.always_gated
+        written = spec.approval_policy != "prompt" or "approval_policy" in spec.lines
+        declared = spec.approval_policy if gated or written else "auto"
+        call = Rule(spec.capability, spec.risk, declared, gated)
+        # A declaration cannot approve its own launch.
+        to_connect: Policy = "deny" if declared == "deny" else "auto" if consented and not gated else "prompt"
+        connect = Rule(f"mcp.connect:{spec.id}", spec.risk, to_connect, gated)
+        named = self._named_tools(spec)
+        return Terms(
+            connect,
+            call,
+            tuple(rule.capability for rule in (connect, call) if gated and self.allows(rule)),
+            self.policy(connect.capability, connect),
+            tuple((name, self.policy(name, call)) for name in ("", *named)),
+            tuple(each for each in self._tool_entries() if each[0] not in named and could_name(each[0], spec)),
+        )
+
+    def _tool_entries(self) -> list[tuple[str, Policy]]:
+        entries = [entry for block in self.blocks for entry in block.tools.items()]
+        calls = (entry for block in self.blocks for entry in block.capabilities.items() if entry[0].startswith(_CALL))
+        return sorted([*entries, *((key.removeprefix(_CALL), policy) for key, policy in calls)])
+
+    def _named_tools(self, spec: ServerSpec) -> list[str]:
+        names = {name for name, _ in self._tool_entries() if ":" not in name}
+        return sorted(name for name in names if not spec.prefixed or name.startswith(server_prefix(spec)))
+
+
+def matches(entry: str, name: str) -> bool:
+    """`*` stands for any text. A pattern is about connecting only if it says so, or `*: deny` would start nothing."""
+    if "*" not in entry or (_CONNECT in name and not entry.removeprefix(_CALL).startswith("mcp.")):
+        return entry == name
+    return bool(matcher((entry,), wildcards=True)(name))
+
+
+def could_name(entry: str, spec: ServerSpec) -> bool:
+    """Whether the entry might match something that this server offers."""
+    start, star, _ = entry.partition("*")
+    for prefix in (server_prefix(spec), f"{spec.id}__", f"{spec.id}:"):
+        if start.startswith(prefix) or (star and prefix.startswith(start)):
+            return True
+    return ":" not in start and not (spec.prefixed and "__" in start)
+
+
+def _entry_for(entries: Mapping[str, Policy], names: Sequence[str]) -> Policy | None:
+    """An entry that spells a name out comes first, and a pattern before a wider one. Then the strictest holds."""
+    found = [entries[name] for name in names if name in entries]
+    if not found:
+        patterns = [entry for entry in entries if "*" in entry and any(matches(entry, name) for name in names)]
+        found = [entries[entry] for entry in patterns if not any(_is_wider(entry, other) for other in patterns)]
+    return max(found, key=_STRICTNESS.index, default=None)
+
+
+def _is_wider(pattern: str, other: str) -> bool:
+    return matches(pattern, other) and not matches(other, pattern)

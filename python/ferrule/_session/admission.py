@@ -1,0 +1,110 @@
+"""One declaration's way through the gate: grant, cwd, URL, approval, expansion."""
+
+from __future__ import annotations
+
+from ferrule._config import Declarations, ServerSpec
+from ferrule._config import launch as launches
+from ferrule._config.egress import check_url
+from ferrule._config.launch import Launch, Preview
+from ferrule._config.variables import Expander
+from ferrule._policy.approval import ApprovalRequest, Decision
+from ferrule._policy.authority import Terms
+from ferrule._session.context import Context
+from ferrule._support import background
+from ferrule._support.secrets import scrub
+from ferrule._trust import store as trust_store
+from ferrule._trust.facts import Facts, register_literals
+from ferrule._trust.snapshots import refuse_working_tree, works_in_copy
+from ferrule._trust.store import TrustStore
+from ferrule._trust.trust import Trust
+from ferrule.errors import ConnectError
+
+REVOKED = "its trust was revoked or replaced"
+
+
+class Admission:
+    def __init__(self, spec: ServerSpec, terms: Terms, context: Context) -> None:
+        #: None where there is no record, and no approver who could care what the files hold.
+        self.trust: Trust | None = None
+        #: The last question was answered with ALWAYS.
+        self.remember = False
+        #: It was admitted by its record, and by no approver.
+        self.rests_on_trust = False
+        #: Somebody approved these very files, so that no others may run in their place.
+        self.binds_files = False
+        self._spec, self._rule, self._context = spec, terms.connect, context
+        #: What the approver has allowed for the whole session.
+        self._approved: list[object] = []
+
+    async def launch(self, declarations: Declarations, store: TrustStore) -> Launch:
+        """Until the approval no variable is read; nothing starts here at all."""
+        spec, rule, options, gate = self._spec, self._rule, self._context.options, self._context.gate
+        self.trust, self.remember, self.rests_on_trust = None, False, False
+        if spec.unsupported:
+            raise ConnectError(spec.unsupported, server=spec.id)
+        asks = gate.needs_approval(rule.capability, rule, spec.id)
+        if spec.args and spec.env:
+            register_literals(spec)
+        confined = rule.needs_grant and not (store.copy and works_in_copy(spec, store.root, options))
+        preview = launches.preview(spec, store.root, options, confine_cwd=confined)
+        if store.copy and preview.cwd:
+            refuse_working_tree(spec, store.copy, preview.cwd, Expander(store.root, options.workspace))
+        if preview.url is not None and not preview.deferred:
+            check_url(preview.url, options, spec.id)
+        self.binds_files = asks and not gate.approves_all
+        store.adopt(spec)
+        if self.binds_files or trust_store.stamp(store.path_of(spec)):
+            self.trust = Trust(store, declarations, spec, preview, options)
+            await self.trust.read_code()
+        if asks:
+            await self._approve(preview, store)
+
+        inputs = await self._read_inputs(declarations)
+        launch = launches.resolve(spec, store.root, options, confine_cwd=confined, inputs=inputs, seen=preview)
+        if launch.url is not None:
+            check_url(launch.url, options, spec.id)
+        if (trust := self.trust) is not None:
+            await trust.resolve(launch, inputs)
+        if asks and (preview.deferred or (trust is not None and (trust.resolved or trust.edited_meanwhile))):
+            await self._approve(launch, store)
+        return launch
+
+    def is_revoked(self) -> bool:
+        return self.rests_on_trust and self.trust is not None and self.trust.is_withdrawn()
+
+    async def lapse(self) -> str | None:
+        """Why the server may not start now, although it was admitted."""
+        if self.is_revoked():
+            return REVOKED
+        if self.trust is not None and (edited := await self.trust.edited_files()):
+            return f"{', '.join(edited)} changed since it was approved"
+        return None
+
+    async def _approve(self, subject: Preview | Launch, store: TrustStore) -> None:
+        spec, trust, resolved = self._spec, self.trust, isinstance(subject, Launch)
+        if trust is not None and trust.covers(resolved=resolved):
+            self.rests_on_trust = True
+            self._context.gate.reporter.report("approved", spec.id, by="trust", summary=subject.summary)
+            return
+        facts: Facts = {} if trust is None else trust.declared | trust.resolved
+        if (subject.summary, facts) in self._approved:
+            return
+        changes = () if trust is None else trust.changes(resolved=resolved)
+        summary = scrub(subject.summary)
+        if trust is not None and trust.edited_meanwhile:
+            summary += f" (edited since it was approved: {', '.join(trust.edited_meanwhile)})"
+        request = ApprovalRequest(kind="connect", server=spec.id, risk=spec.risk, summary=summary, changes=changes)
+        decision = await self._context.gate.permit_connect(request, store.command)
+        self.remember, self.rests_on_trust = decision is Decision.ALWAYS, False
+        if decision is Decision.SESSION:
+            self._approved.append((subject.summary, facts))
+
+    async def _read_inputs(self, declarations: Declarations) -> dict[str, str]:
+        inputs: dict[str, str] = {}
+        if (read := self._context.read_input) is not None:
+            for name in launches.input_ids(self._spec):
+                try:
+                    inputs[name] = await background.call_back(read, name, declarations.inputs.get(name, name))
+                except Exception as error:
+                    raise ConnectError(f"no value for ${{input:{name}}}: {error!r}", server=self._spec.id) from None
+        return inputs

@@ -1,0 +1,151 @@
+"""Everything that would stop a source from working and can be told without launching anything."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from ferrule._config import Declarations, ServerSpec
+from ferrule._config.egress import check_url
+from ferrule._config.launch import input_ids, preview, resolve
+from ferrule._config.names import safe_name
+from ferrule._config.options import HostOptions, source_of
+from ferrule._config.variables import Expander
+from ferrule._config.wasm import WasmSpec, read_wasm
+from ferrule._policy.authority import Authority, Rule
+from ferrule._policy.idle_entries import Target, fixed_targets, idle_entries
+from ferrule._trust.snapshots import copy_holding, refuse_working_tree, works_in_copy
+from ferrule.errors import ConnectError, DeclarationError, DeniedError, Problem
+
+
+@dataclass
+class Checkup:
+    servers: int = 0
+    problems: list[Problem] = field(default_factory=list)
+    #: Worth knowing, but no mistake.
+    notes: list[Problem] = field(default_factory=list)
+
+
+def check_source(source: str | os.PathLike[str], options: HostOptions) -> Checkup:
+    """Check a source and its subagents. Variables are read, to see that they are set; nothing is started."""
+    checkup = Checkup()
+    _check(source, options, checkup, options.limits.max_subagent_depth, governed=False)
+    checkup.problems = list(dict.fromkeys(checkup.problems))
+    checkup.problems.sort(key=lambda problem: (str(problem.path), problem.line or 0))
+    return checkup
+
+
+def _check(
+    source: str | os.PathLike[str], options: HostOptions, checkup: Checkup, depth_left: int, *, governed: bool
+) -> None:
+    declared, problems = source_of(source, options).survey()
+    manifest = declared.manifest
+    authority = Authority.of(declared, options, governed=governed)
+    checkup.problems += problems
+    checkup.notes += declared.notes
+    components = []
+    for path in declared.wasm:
+        try:
+            components.append(read_wasm(path, options.limits.max_declaration_bytes))
+        except DeclarationError as error:
+            checkup.problems += error.problems
+    # A manifest that could not be read grants nothing, which would bury its one problem under many.
+    if not any(problem.path == (manifest.path or declared.root / "agent.yaml") for problem in problems):
+        checkup.problems += _missing_grants(declared, components, authority)
+    if not problems:
+        _check_entries(declared, components, authority, checkup)
+    if manifest.model.fake_script and not manifest.model.fake_script.is_file():
+        checkup.problems.append(Problem(f"model.fake_script: there is no {manifest.model.fake_script}", manifest.path))
+    for spec in declared.servers:
+        if not spec.enabled:
+            checkup.notes.append(Problem(f"{spec.id} is disabled", spec.path, spec.line))
+            continue
+        checkup.servers += 1
+        if spec.unsupported:
+            checkup.problems.append(Problem(f"{spec.id}: {spec.unsupported}", spec.path, spec.line))
+            continue
+        checkup.problems += _launch_problems(spec, declared.root, options, authority.terms(spec).connect.needs_grant)
+        checkup.problems += _live_problems(spec, declared.root, options)
+        if asked := input_ids(spec):
+            checkup.notes.append(
+                Problem(f"{spec.id} needs a terminal, to ask for {', '.join(asked)}", spec.path, spec.line)
+            )
+    for child in declared.subagents if depth_left else ():
+        _check(child, options, checkup, depth_left - 1, governed=authority.governed)
+
+
+def _check_entries(declared: Declarations, components: list[WasmSpec], authority: Authority, checkup: Checkup) -> None:
+    targets = [target for spec in declared.servers for target in fixed_targets(spec, authority)]
+    targets += (Target("", Rule(grant)) for component in components for grant in component.capabilities)
+    targets += (
+        Target(safe_name(each.name), Rule(f"agents.spawn:{each.name}"), (each.name,)) for each in declared.subagents
+    )
+    for key, message in idle_entries(declared.manifest, authority, targets, declared.servers):
+        # Any other may be about a Python function or a WASM export, or be another program's.
+        is_certain = "__" in key or key.startswith(("mcp.", "wasm.", "agents.")) or "no effect" in message
+        (checkup.problems if is_certain else checkup.notes).append(Problem(message, declared.manifest.path))
+
+
+def _missing_grants(declared: Declarations, components: list[WasmSpec], authority: Authority) -> Iterator[Problem]:
+    needs: list[tuple[Rule, Path | None, int | None]] = []
+    for spec in declared.servers:
+        if spec.enabled:
+            terms = authority.terms(spec)
+            needs += ((rule, spec.path, spec.line) for rule in (terms.connect, terms.call))
+    for component in components:
+        needs += ((Rule(grant, needs_grant=True), component.path, None) for grant in component.capabilities)
+        # Its tools' names are known only once it is compiled.
+        if authority.governed and not any(grant.startswith("tool.call:") for grant in authority.grants):
+            needs.append((Rule("tool.call:<name>", needs_grant=True), component.path, None))
+    if authority.governed:
+        needs += ((Rule(f"agents.spawn:{path.name}", needs_grant=True), path, None) for path in declared.subagents)
+    where = declared.manifest.path or declared.root / "agent.yaml"
+    for rule, path, line in needs:
+        if not authority.allows(rule):
+            fix = f"add `{rule.capability}: true` under capabilities.defaults in {where}"
+            yield Problem(f"not granted: {fix}", path, line)
+
+
+def _live_problems(spec: ServerSpec, root: Path, options: HostOptions) -> Iterator[Problem]:
+    if (copy := copy_holding(root, options.home)) and (cwd := preview(spec, root, options, confine_cwd=False).cwd):
+        try:
+            refuse_working_tree(spec, copy, cwd, Expander(root, options.workspace))
+        except DeniedError as error:
+            yield Problem(str(error), spec.path, spec.line)
+
+
+def _launch_problems(spec: ServerSpec, root: Path, options: HostOptions, confine: bool) -> Iterator[Problem]:
+    """Resolving stops at the first fault, so each key is tried on an otherwise sound declaration."""
+    sound = ServerSpec(id=spec.id, capability=spec.capability, command_from_process_dir=spec.command_from_process_dir)
+    trials: dict[str, dict[str, Any]]
+    if spec.url is None:
+        sound = replace(sound, command="${PYTHON}")
+        search_path = {name: value for name, value in spec.env.items() if name.upper() == "PATH"}
+        trials = {
+            "cwd": {"cwd": spec.cwd},
+            "args": {"args": spec.args},
+            "env": {"env": spec.env},
+            "envFile": {"env_file": spec.env_file},
+            "command": {"command": spec.command, "cwd": spec.cwd, "env": search_path},
+        }
+    else:
+        sound = replace(sound, url="https://example.com")
+        trials = {"url": {"url": spec.url}, "headers": {"headers": spec.headers}, "oauth": {"oauth": spec.oauth}}
+
+    reported, confined = set(), confine and not works_in_copy(spec, root, options)
+    for key, values in trials.items():
+        trial = replace(sound, **values)
+        inputs = dict.fromkeys(input_ids(trial), "")
+        if inputs and key not in ("args", "env", "headers", "oauth"):
+            continue  # the answer decides where this leads
+        try:
+            launch = resolve(trial, root, options, confine_cwd=confined, inputs=inputs)
+            if key == "url" and launch.url:
+                check_url(launch.url, options, spec.id)
+        except (ConnectError, DeniedError) as error:
+            if error.message not in reported:
+                reported.add(error.message)
+                yield Problem(str(error), spec.path, spec.lines.get(key, spec.line))

@@ -1,0 +1,63 @@
+"""What the operator agreed to by pointing ferrule at an ungoverned agent: its files as they stood at opening."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from ferrule._config import Declarations, ServerSpec, Source
+from ferrule._config.options import HostOptions
+from ferrule._policy.authority import Authority, Terms
+from ferrule._trust.digests import file_digest
+from ferrule._trust.snapshots import copy_holding
+from ferrule.errors import Problem
+
+
+class Consent:
+    """Covers subagents too, or an agent could write one a new declaration and then spawn it."""
+
+    def __init__(self, declarations: Declarations, options: HostOptions) -> None:
+        self._opening: dict[tuple[Path | None, str], tuple[ServerSpec, Authority]] = {}
+        self._local: dict[Path, tuple[str, ...]] = {}
+        #: Each agent's authority, by its folder.
+        self.authorities: dict[Path, Authority] = {}
+        #: It is a promoted revision, which no edit to its copy changes.
+        self.is_live = copy_holding(declarations.root, options.home) is not None
+        #: If so, each subagent's survey, by its source's path.
+        self.promoted: dict[Path | None, tuple[Declarations, list[Problem]]] = {}
+        self._record(declarations, options, options.limits.max_subagent_depth)
+
+    def terms(self, spec: ServerSpec, authority: Authority) -> Terms:
+        """Consent lapses with any change to the declaration or to its policies, or an edit could lift a `deny`."""
+        terms = authority.terms(spec)
+        if terms.connect.needs_grant:
+            return terms
+        then, under = self._opening.get((spec.path, spec.id), (None, authority))
+        if then is spec or (then is not None and then == spec and under.terms(then) == terms):
+            return terms
+        return authority.terms(spec, consented=False)
+
+    def covers_path(self, path: Path) -> bool:
+        """For a WASM file or a subagent's folder."""
+        return self._local.get(path) == _stamp(path)
+
+    def was_governed(self, root: Path) -> bool:
+        return root in self.authorities and self.authorities[root].governed
+
+    def _record(self, declarations: Declarations, options: HostOptions, depth: int) -> None:
+        authority, max_bytes = Authority.of(declarations, options), options.limits.max_declaration_bytes
+        self._opening |= {(spec.path, spec.id): (spec, authority) for spec in declarations.servers}
+        self._local |= {path: _stamp(path) for path in (*declarations.wasm, *declarations.subagents)}
+        self.authorities[declarations.root] = authority
+        for folder in declarations.subagents if depth else ():
+            source = Source(folder, max_bytes=max_bytes)
+            survey = source.survey()
+            if self.is_live:
+                self.promoted[source.path] = survey
+            self._record(survey[0], options, depth - 1)
+
+
+def _stamp(path: Path) -> tuple[str, ...]:
+    """A WASM file's settings count with it. A folder's contents answer for themselves, when it is opened."""
+    if not path.is_file():
+        return ()
+    return file_digest(str(path)), *(_stamp(path.with_suffix(".yaml")) if path.suffix.lower() == ".wasm" else ())

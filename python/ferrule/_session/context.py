@@ -1,0 +1,26 @@
+"""What all of one session's servers share."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+from ferrule._config.options import HostOptions
+from ferrule._mcp.client import Client
+from ferrule._policy.gate import Gate
+
+#: Asked for each `${input:id}`, with the id and its question.
+InputReader = Callable[[str, str], str | Awaitable[str]]
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    options: HostOptions
+    gate: Gate
+    client: Client
+    read_input: InputReader | None = None
+    clock: Callable[[], float] = time.monotonic
+    #: The operator's own model provider, where they passed an object rather than a name.
+    provider: Any = None

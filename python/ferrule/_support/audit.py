@@ -1,0 +1,97 @@
+"""What a host reports as it works: to the audit log, and to the operator's hook."""
+
+from __future__ import annotations
+
+import atexit
+import inspect
+import os
+import time
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from ferrule._core import append_audit, dumps, flush_logs, scrub
+from ferrule._support import background
+from ferrule._trust.snapshots import copy_holding
+from ferrule.errors import UsageError
+
+AUDIT_VERSION = 1
+_AUDIT_BYTES = 16 << 20
+#: Seconds. A log that is slower is written behind, and not waited for again until it has caught up.
+_PATIENCE = 0.25
+
+EventKind = Literal[
+    "connected",
+    "failed",
+    "approved",
+    "denied",
+    "url_refused",
+    "withheld",
+    "exited",
+    "call",
+    "trusted",
+    "revoked",
+    "promoted",
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """One thing that happened. It holds no arguments, results, header or env values."""
+
+    kind: EventKind
+    #: Seconds since the epoch.
+    time: float
+    #: The source that the session was opened on. For a promoted revision, its place in the working tree.
+    agent: str | None
+    server: str | None
+    tool: str | None
+    details: Mapping[str, Any]
+
+
+class Reporter:
+    """One session's events. All but calls go to the audit log."""
+
+    def __init__(self, home: Path, agent: Path | None, hook: Callable[[Event], object] | None) -> None:
+        if hook is not None and (not callable(hook) or inspect.iscoroutinefunction(hook)):
+            raise UsageError("on_event must be a plain function that takes the event; it is never awaited")
+        self.hook = hook
+        self._log = home / "logs" / "audit.jsonl"
+        self._about: dict[str, str] = {}
+        if agent is not None and (copy := copy_holding(agent, home)):
+            agent, self._about = copy.origin / agent.relative_to(copy.path), {"tree": copy.path.name}
+        self._agent = None if agent is None else str(agent)
+
+    def report(self, kind: EventKind, server: str | None, tool: str | None = None, **details: Any) -> None:
+        now = time.time()
+        if kind != "call":
+            details = {name: scrub(value) if isinstance(value, str) else value for name, value in details.items()}
+            self._audit(
+                now, {"event": kind, "agent": self._agent, "server": server, "tool": tool} | self._about | details
+            )
+            # What happens to servers is flushed by the opening, the refresh or the closing that it is part of.
+            if tool is not None or not background.is_current():
+                flush(only=self._log)
+        if self.hook is not None:
+            try:
+                self.hook(Event(kind, now, self._agent, server, tool, details))
+            except Exception as error:
+                warnings.warn(f"the on_event hook raised {error!r}", RuntimeWarning, stacklevel=1)
+
+    def _audit(self, now: float, facts: dict[str, Any]) -> None:
+        when = datetime.fromtimestamp(now, UTC).isoformat(timespec="milliseconds")
+        record = {"version": AUDIT_VERSION, "time": when, "pid": os.getpid()} | facts
+        append_audit(self._log, dumps(record) + b"\n", _AUDIT_BYTES)
+
+
+def flush(patience: float = _PATIENCE, *, only: Path | None = None) -> None:
+    """Wait for the logs' queued lines."""
+    for path, reason in flush_logs(patience, only).items():
+        kind = "audit log" if path.name == "audit.jsonl" else "log"
+        warnings.warn(f"cannot write the {kind} {path}: {reason}", RuntimeWarning, stacklevel=1)
+
+
+atexit.register(flush, 2)

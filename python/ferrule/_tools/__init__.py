@@ -1,0 +1,1 @@
+"""The kinds of tool: MCP, Python, WASM and subagent."""

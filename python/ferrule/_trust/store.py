@@ -1,0 +1,136 @@
+"""Trust records on disk: one private, versioned JSON file for each declaration."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from ferrule._config import ServerSpec
+from ferrule._support import safe_files
+from ferrule._support.secrets import HIDDEN, shown_args, shown_command, shown_url
+from ferrule._trust.facts import Fact, Facts
+from ferrule._trust.snapshots import copy_holding
+from ferrule.errors import DeclarationError, Problem, UsageError
+
+VERSION = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record:
+    """The exact part of each fact is a salted digest. The defaults stand for a damaged record, which covers nothing."""
+
+    server: str = ""
+    #: The agent folder and the declaration's file, as they are in the working tree.
+    root: str = ""
+    file: str = ""
+    #: It is for the promoted revision.
+    live: bool = False
+    time: str = ""
+    salt: str = ""
+    declared: Facts = field(default_factory=dict)
+    #: What became known only when variables were expanded.
+    resolved: Facts = field(default_factory=dict)
+    tools: Facts = field(default_factory=dict)
+    #: False if ferrule 0.1.0 made it, when an approval entry could name a tool only in full.
+    binds_entries: bool = True
+
+    @property
+    def damaged(self) -> bool:
+        return not self.salt
+
+    def sealed(self, facts: Facts) -> Facts:
+        """`facts` in the form in which this record holds them."""
+
+        def digest(exact: str) -> str:
+            return hashlib.sha256(f"{self.salt}{exact}".encode(errors="surrogatepass")).hexdigest()
+
+        return {name: Fact(fact.shown, digest(fact.exact)) for name, fact in facts.items()}
+
+
+class TrustStore:
+    """The records of one agent folder's declarations. All of its promoted revisions share one set."""
+
+    def __init__(self, home: Path, root: Path) -> None:
+        self.root = root
+        self.copy = copy_holding(root, home)
+        #: What a message tells the operator to run.
+        self.command = "ferrule trust --live" if self.copy else "ferrule trust"
+        self._folder = os.path.join(home, "trust")
+
+    def path_of(self, spec: ServerSpec) -> str:
+        # A dict has no path to tell it from another that uses the same id.
+        place = spec.path or (self.root, shown_command(spec.command or ""), shown_args(spec.args))
+        key = f"{self.portable(str(place))}\0{spec.id}\0{'' if spec.path else shown_url(spec.url or '')}"
+        name = hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()
+        return f"{self._folder}{os.sep}{'live-' if self.copy else ''}{name}.json"
+
+    def adopt(self, spec: ServerSpec) -> None:
+        """Give a dict's record its present name. 0.1.0 hid fewer secrets, and so named some records otherwise."""
+        if spec.path or HIDDEN not in "".join(shown_args(spec.args)) or os.path.exists(target := self.path_of(spec)):
+            return
+        runs = {"runs": Fact("", json.dumps([spec.command, *spec.args]))}
+        for path, record in stored(Path(self._folder).parent):
+            if record.binds_entries or (record.server, record.root, record.file) != (spec.id, str(self.root), ""):
+                continue
+            if record.declared.get("runs", runs["runs"]).exact == record.sealed(runs)["runs"].exact:
+                with suppress(OSError):
+                    path.rename(target)
+
+    def portable(self, text: str) -> str:
+        """`text` with the place of this revision's copy, which each promotion changes, as the agent's own."""
+        return text.replace(str(self.copy.path), str(self.copy.origin)) if self.copy else text
+
+
+def stamp(path: str) -> tuple[int, ...] | None:
+    """Differs once the file has been written or removed."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    # On Windows, ctime is when the file was made.
+    return status.st_ino, status.st_mtime_ns, status.st_ctime_ns, status.st_size
+
+
+def read(path: str | Path) -> Record | None:
+    try:
+        with open(path, "rb") as file:
+            data = {"binds_entries": False} | json.load(file)
+        if data["version"] > VERSION:
+            raise DeclarationError([Problem("a newer ferrule wrote this record; upgrade, or delete it", Path(path))])
+        return Record(**{each.name: _like(getattr(Record(), each.name), data[each.name]) for each in fields(Record)})
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError):
+        return Record()
+
+
+def write(path: str, record: Record) -> None:
+    """A reader, or a crash, finds the old record or the new one."""
+    folder = Path(path).parent
+    try:
+        folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.mkdir(mode=0o700, exist_ok=True)
+        content = json.dumps({"version": VERSION, **asdict(record)}, indent=1)
+        safe_files.replace(Path(path), content.encode(), private=True)
+    except OSError as error:
+        raise UsageError(f"cannot store trust in {folder}: {error.strerror}", server=record.server) from None
+
+
+def stored(home: Path) -> Iterator[tuple[Path, Record]]:
+    for path in sorted((home / "trust").glob("*.json")):
+        if record := read(path):
+            yield path, record
+
+
+def _like(example: object, value: object) -> Any:
+    if not isinstance(value, type(example)):
+        raise TypeError
+    if isinstance(value, dict):
+        return {name: Fact(*map(str, pair)) for name, pair in value.items()}
+    return value

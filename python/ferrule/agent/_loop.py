@@ -1,0 +1,320 @@
+"""The loop: ask the model, run the tools that it calls, and ask again until it answers."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from inspect import iscoroutinefunction
+from time import perf_counter
+from typing import Literal
+
+from ferrule._calls.registry import Registry
+from ferrule._config import Declarations, ModelSpec
+from ferrule._config.options import HostOptions
+from ferrule._core import Scrubber
+from ferrule._tools.subagent import SubagentFailure
+from ferrule.agent._choice import choose_provider, inherit
+from ferrule.agent._errors import ContextFullError, ImageRefusedError, ModelUnavailableError, StepLimitError
+from ferrule.agent._messages import (
+    Message,
+    ToolCall,
+    check_history,
+    has_mark,
+    mended,
+    scrubbed,
+    tool_call,
+    without_images,
+)
+from ferrule.agent._provider import Completion, Finish, Provider, Request, Usage
+from ferrule.agent._results import MODEL_MISTAKES, hides_secret, holds_mark, refusal, result_message, text_message
+from ferrule.agent._toolset import Toolset
+from ferrule.errors import FerruleError, UsageError
+
+_FIRST_WAIT = 0.5
+_LONGEST_WAIT = 60
+#: A subagent that ends so was given too large a task, which is for its parent to put right.
+_TASK_TOO_LARGE = (StepLimitError, ContextFullError)
+
+
+@dataclass(slots=True)
+class Answer:
+    output: str = ""
+    #: How many times the model replied.
+    steps: int = 0
+    #: With that of its subagents.
+    usage: Usage = field(default_factory=Usage)
+    #: The whole conversation, to pass on as the next turn's `history`.
+    messages: list[Message] = field(default_factory=list, repr=False)
+    finish: Finish = "stop"
+    #: Calls that failed through no fault of the model or the tool: denied, timed out, a server lost. Subagents' too.
+    faults: list[FerruleError] = field(default_factory=list)
+    model_seconds: float = 0
+    tool_seconds: float = 0
+
+
+@dataclass(frozen=True, slots=True)
+class RunEvent:
+    """`text` is a piece of the reply, `message` an addition to the conversation, `notice` a word for the user."""
+
+    kind: Literal["text", "message", "notice"]
+    text: str = ""
+    message: Message | None = None
+
+
+Watcher = Callable[[RunEvent], object]
+
+#: The turn whose tool call is running, which a subagent reports to.
+_calling: ContextVar[_Turn | None] = ContextVar("calling", default=None)
+
+
+class Agent:
+    """Holds nothing of any one conversation, so any number can run at once."""
+
+    def __init__(
+        self,
+        declarations: Declarations,
+        options: HostOptions,
+        *,
+        provider: Provider | None = None,
+        retries: int = 3,
+        parent: Agent | None = None,
+    ) -> None:
+        """`retries` is for a model that is unavailable or rate limited. `parent` makes this a subagent."""
+        self.model: ModelSpec = declarations.manifest.model
+        if parent:
+            self.model = inherit(self.model, parent.model)
+            if options.fake_script:
+                options = replace(options, provider=options.provider or "fake", fake_script=None)
+        self.options = options
+        self.instructions = declarations.instructions
+        self.retries = retries
+        self.max_steps = min(options.limits.max_steps, declarations.manifest.max_steps or options.limits.max_steps)
+        self._given_provider = provider
+        self._is_subagent = parent is not None
+        self._toolset = Toolset(())
+
+    @cached_property
+    def provider(self) -> Provider:
+        """It makes one attempt a request. Raises UsageError if none is chosen, or its key is missing."""
+        return self._given_provider or choose_provider(self.model, self.options)
+
+    def toolset(self, registry: Registry) -> Toolset:
+        toolset, tools = self._toolset, registry.offered
+        if not toolset.describes(tools):
+            toolset = self._toolset = Toolset(tools)
+        toolset.tools = tools
+        return toolset
+
+    async def run(
+        self,
+        registry: Registry,
+        prompt: str,
+        *,
+        history: Sequence[Message] = (),
+        watch: Watcher | None = None,
+        stream: bool = True,
+        raise_faults: bool = False,
+        into: Answer | None = None,
+    ) -> Answer:
+        """One turn. The model's text is streamed to `watch`, unless `stream` is off.
+
+        With `raise_faults`, what would go into `Answer.faults` ends the run. `into` is filled as the run goes, so
+        that its owner has the transcript and the usage even after an error or a cancellation.
+        """
+        if not isinstance(prompt, str) or not prompt.strip():
+            raise UsageError("the prompt is empty" if isinstance(prompt, str) else "the prompt must be a string")
+        if watch and iscoroutinefunction(watch):
+            raise UsageError("watch= must be a plain function, not an async one; it can put events on a queue")
+        if into and into.messages:
+            raise UsageError("into= must be a new Answer; to go on with a conversation, pass history=answer.messages")
+        answer = into or Answer()
+        parent = _calling.get() if self._is_subagent else None
+        raise_faults = parent.raise_faults if parent else raise_faults
+        turn = _Turn(self, self.provider, registry, answer, watch, stream, raise_faults, parent)
+        if history:
+            check_history(history)
+            earlier = mended(history)
+            answer.messages = scrubbed(earlier)
+            turn.sent = [
+                own if own["role"] == "user" else clean for own, clean in zip(earlier, answer.messages, strict=True)
+            ]
+        turn.add({"role": "user", "content": prompt})
+        while calls := await turn.ask():
+            if answer.steps >= self.max_steps:
+                own = self.max_steps < self.options.limits.max_steps
+                setting = "runtime.max_model_steps in agent.yaml" if own else "--limit max_steps=N"
+                raise StepLimitError(f"the model had not answered after {answer.steps} steps; {setting} allows more")
+            await turn.call_all(calls)
+        return answer
+
+
+@dataclass(slots=True)
+class _Turn:
+    agent: Agent
+    provider: Provider
+    registry: Registry
+    answer: Answer
+    watch: Watcher | None
+    stream: bool
+    raise_faults: bool
+    parent: _Turn | None
+    #: The conversation as the model has it. The user's words and its own are as written; the transcript's are scrubbed.
+    sent: list[Message] = field(default_factory=list)
+    _streamed: Scrubber | None = None
+
+    def add(self, message: Message) -> Message:
+        """Returns it as the transcript has it."""
+        if (
+            message["role"] != "tool"
+            and holds_mark(message)
+            and (message["role"] == "user" or not self._was_shown_mark())
+        ):
+            message["verbatim"] = True
+        kept = message if message["role"] == "tool" else scrubbed(message)
+        if kept is not message:
+            kept.pop("verbatim", None)
+        self.sent.append(message)
+        self.answer.messages.append(kept)
+        if self.watch:
+            self.watch(RunEvent("message", message=kept))
+        return kept
+
+    async def ask(self) -> Sequence[ToolCall]:
+        """One step of the model. Returns the calls that it wants made."""
+        answer, start = self.answer, perf_counter()
+        on_text = self._on_text if self.watch and self.stream else None
+        request = Request(self.agent.instructions, self.sent, self.agent.toolset(self.registry), on_text)
+        try:
+            completion = await self._complete(request)
+        finally:
+            answer.model_seconds += perf_counter() - start
+        while self.watch and request.tools.losses:
+            self._notice(request.tools.losses.pop(0))
+        answer.steps += 1
+        self._count(completion.usage)
+        calls = completion.message.get("tool_calls", ())
+        if calls:
+            _tidy(calls, len(answer.messages))
+        message = self.add(completion.message)
+        if not calls:
+            answer.output, answer.finish = message["content"], completion.finish
+            if answer.finish == "stop" and not answer.output.strip():
+                answer.finish = "empty"
+        return calls
+
+    async def call_all(self, calls: Sequence[ToolCall]) -> None:
+        """All at once. A server that takes one call at a time gets them in the model's order."""
+        start, token = perf_counter(), _calling.set(self)
+        try:
+            if len(calls) == 1:
+                self.add(await self._call(calls[0]))
+            else:
+                await self._call_together(calls)
+        finally:
+            self.answer.tool_seconds += perf_counter() - start
+            _calling.reset(token)
+
+    def _count(self, usage: Usage) -> None:
+        self.answer.usage.input_tokens += usage.input_tokens
+        self.answer.usage.output_tokens += usage.output_tokens
+        if self.parent:
+            self.parent._count(usage)
+
+    def _record(self, fault: FerruleError) -> None:
+        if self.parent:
+            self.parent._record(fault)
+        self.answer.faults.append(fault)
+
+    def _fault(self, fault: FerruleError) -> None:
+        # One that a subagent raised is recorded already.
+        if fault not in self.answer.faults:
+            self._record(fault)
+        if self.raise_faults:
+            raise fault
+
+    async def _complete(self, request: Request) -> Completion:
+        failures = 0
+        while True:
+            try:
+                return await (self._streaming(request) if request.on_text else self.provider.complete(request))
+            except ModelUnavailableError as error:
+                if failures >= self.agent.retries or (error.retry_after or 0) > _LONGEST_WAIT:
+                    raise
+                seconds = _backoff(failures) if error.retry_after is None else error.retry_after
+                failures += 1
+                self._notice(f"{error}; trying again in {seconds:.1f} s")
+                await asyncio.sleep(seconds)
+            except ImageRefusedError as error:
+                if not any("images" in message for message in self.answer.messages):
+                    raise
+                self._notice(f"{error}; going on without images")
+                for messages in (self.sent, self.answer.messages):
+                    messages[:] = map(without_images, messages)
+
+    async def _streaming(self, request: Request) -> Completion:
+        self._streamed = Scrubber()
+        completion = await self.provider.complete(request)
+        self._show(self._streamed.finish())
+        return completion
+
+    async def _call_together(self, calls: Sequence[ToolCall]) -> None:
+        tasks = [asyncio.ensure_future(self._call(call)) for call in calls]
+        try:
+            await asyncio.gather(*tasks)
+        finally:
+            # Also when the turn is cut short: a result that came is kept, and no call is left running.
+            for task in tasks:
+                task.cancel()
+            for outcome in await asyncio.gather(*tasks, return_exceptions=True):
+                if not isinstance(outcome, BaseException):
+                    self.add(outcome)
+
+    async def _call(self, call: ToolCall) -> Message:
+        limit, arguments = self.agent.options.limits.max_result_chars, call["arguments"]
+        if refused := refusal(call, self.registry, self._was_shown_mark, limit):
+            return refused
+        assert isinstance(arguments, dict)
+        try:
+            result = await self.registry.call(call["name"], arguments)
+        except FerruleError as error:
+            if not isinstance(error, MODEL_MISTAKES):
+                self._fault(error)
+            return text_message(call, error.message, limit, is_error=True)
+        if type(result) is SubagentFailure and not isinstance(result.error, _TASK_TOO_LARGE):
+            self._fault(result.error)
+        return await result_message(call, result, limit, is_servers=self.registry.is_servers(call["name"]))
+
+    def _was_shown_mark(self) -> bool:
+        return any(map(hides_secret, self.sent)) or has_mark(list(self.agent.toolset(self.registry)))
+
+    def _on_text(self, text: str) -> None:
+        if self._streamed:
+            self._show(self._streamed.feed(text))
+
+    def _show(self, text: str) -> None:
+        if self.watch and text:
+            self.watch(RunEvent("text", text))
+
+    def _notice(self, text: str) -> None:
+        if self.watch:
+            self.watch(RunEvent("notice", text))
+
+
+def _tidy(calls: Sequence[ToolCall], position: int) -> None:
+    """Local servers leave ids out, or give every call the same one. A user's provider may leave arguments as JSON."""
+    seen = {""}
+    for number, call in enumerate(calls):
+        if type(call.get("arguments")) is not dict:
+            call.update(tool_call(call.get("id"), call["name"], call.get("arguments")))
+        if (call.get("id") or "") in seen:
+            call["id"] = f"call_{position}_{number}"
+        seen.add(call["id"])
+
+
+def _backoff(failures: int) -> float:
+    from random import uniform
+
+    return min(_FIRST_WAIT * 2.0**failures, _LONGEST_WAIT) * uniform(0.75, 1)

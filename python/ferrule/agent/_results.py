@@ -1,0 +1,123 @@
+"""What a model sees of a tool's result."""
+
+from __future__ import annotations
+
+import binascii
+import re
+from collections.abc import Callable
+from typing import Any
+
+from ferrule._calls.registry import Registry
+from ferrule._core import REDACTED, dumps, finite, scrub
+from ferrule._mcp.results import ToolResult, describe, repeats
+from ferrule._support.lenient import as_dict, from_base64
+from ferrule.agent._messages import Image, Message, ToolCall, has_mark
+from ferrule.errors import RpcError, UnknownToolError
+
+# The four types that both APIs take, and the stricter one's limits.
+_IMAGE_TYPES = re.compile(
+    rb"(?P<png>\x89PNG\r\n\x1a\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF.{4}WEBP)", re.DOTALL
+)
+_MAX_IMAGE_BASE64 = 5 << 20
+_MAX_IMAGES = 20
+_MARK_IN_ARGUMENTS = (
+    f"The tool was not called, because its arguments hold {REDACTED}. That mark stands for a secret that you are not "
+    "shown, and sending it would replace the real value. Leave that part alone: change only the text around it. "
+    "To hide something yourself, use another mark."
+)
+
+#: A wrong name or a refused request is for the model to put right. Any other error is for the operator.
+MODEL_MISTAKES = (UnknownToolError, RpcError)
+
+
+async def result_message(call: ToolCall, result: ToolResult, max_chars: int, *, is_servers: bool = False) -> Message:
+    """A mark is taken as the text's own only in a server's result. Any other may have been scrubbed already."""
+    await result.check_schema()
+    text, images = model_view(result)
+    clean = scrub(text)
+    message = text_message(call, clean, max_chars, is_error=result.is_error)
+    if REDACTED in text and clean is text and is_servers and not result.is_error:
+        message["verbatim"] = True
+    if images:
+        message["images"] = images
+    return message
+
+
+def refusal(call: ToolCall, registry: Registry, was_shown_mark: Callable[[], bool], max_chars: int) -> Message | None:
+    """What to answer a model's call that must not be made."""
+    if isinstance(call["arguments"], str):
+        reason = f"The arguments must be one valid JSON object, so the tool was not called: {call['arguments']}"
+    elif registry.hidden.get(call["name"], "denied") != "denied":
+        reason = f"{call['name']} is {registry.hidden[call['name']]}, so a model cannot call it."
+    elif has_mark(call["arguments"]) and was_shown_mark():
+        reason = _MARK_IN_ARGUMENTS
+    else:
+        return None
+    return text_message(call, scrub(reason), max_chars, is_error=True)
+
+
+def hides_secret(message: Message) -> bool:
+    """Whether it shows a model a mark that may stand for a secret."""
+    return not message.get("verbatim") and holds_mark(message)
+
+
+def holds_mark(message: Message) -> bool:
+    return REDACTED in message["content"] or ("tool_calls" in message and has_mark(message["tool_calls"]))
+
+
+def text_message(call: ToolCall, text: str, max_chars: int, *, is_error: bool) -> Message:
+    """`text` must be scrubbed already: a cut could leave half of a secret."""
+    message: Message = {"role": "tool", "tool_call_id": call["id"], "name": call["name"], "content": text}
+    if is_error:
+        message["is_error"] = True
+    if len(text) > max_chars:
+        message["content"], message["full_content"] = cut(text, max_chars), text
+    return message
+
+
+def model_view(result: ToolResult) -> tuple[str, list[Image]]:
+    """All of the result as text, and the images that a model can take. The rest get placeholders."""
+    parts: list[str] = []
+    images: list[Image] = []
+    for block in result.content:
+        if (text := block.get("text")) is not None:
+            parts.append(text if isinstance(text, str) else dumps(finite(text)).decode())
+        elif len(images) < _MAX_IMAGES and (image := _image(block)):
+            images.append(image)
+            parts.append(f"[image {image['media_type']}]")
+        else:
+            parts.append(describe(block))
+    if (structured := result.structured) is not None and not repeats(structured, parts):
+        parts.append(_json(structured))
+    text = "\n".join(filter(None, parts)) or "{}"
+    return f"{text}\n[warning: {flaw}]" if (flaw := result.schema_error) else text, images
+
+
+def cut(text: str, max_chars: int) -> str:
+    """The start and the end, which is where errors and totals stand, with a marker between."""
+    if len(text) <= max_chars:
+        return text
+    tail = max_chars // 5
+    marker = f"[truncated: {len(text) - max_chars:,} of {len(text):,} characters are left out here. Ask for less.]"
+    return f"{text[: max_chars - tail]}\n{marker}\n{text[len(text) - tail :]}"
+
+
+def _image(block: dict[str, Any]) -> Image | None:
+    """Judged by its bytes: a wrong label would have every later request refused."""
+    data = block.get("data") if block.get("type") == "image" else as_dict(block.get("resource")).get("blob")
+    if not isinstance(data, str) or len(data) > _MAX_IMAGE_BASE64:
+        return None
+    try:
+        content = from_base64(data)
+    except ValueError:
+        return None
+    if not (found := _IMAGE_TYPES.match(content)):
+        return None
+    return {"media_type": f"image/{found.lastgroup}", "data": binascii.b2a_base64(content, newline=False).decode()}
+
+
+def _json(value: Any) -> str:
+    try:
+        return dumps(value).decode()
+    except ValueError:  # NaN, which Python servers do send
+        return ToolResult.of(structured=value).text

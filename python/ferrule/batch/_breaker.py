@@ -1,0 +1,55 @@
+"""Stops a batch in which everything fails."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ferrule.batch._records import RETRIED_KINDS, Record
+from ferrule.batch._rows import Row
+from ferrule.errors import FerruleError
+
+#: Errors that come of what one row holds, and so say nothing of the next.
+_ROWS_OWN = frozenset(("BadRow", "ToolError", "RpcError", "UnknownToolError", "StepLimitError", "ContextFullError"))
+
+
+class BatchStoppedError(FerruleError):
+    """So many rows in succession failed that the rest were not tried."""
+
+
+class Breaker:
+    """Counts failures in the order that rows started, as quick ones would bunch ahead of slow successes.
+
+    Only rows that started after a failure count: one crash fails all the rows in flight, and then it is over.
+    """
+
+    def __init__(self, most: int, rows: int) -> None:
+        self._run = b"\1" * min(most, rows)
+        self._failed = bytearray(rows)
+        self._places: dict[int, int] = {}
+        self._is_failing = False
+
+    def watch(self, rows: Iterator[Row]) -> Iterator[Row]:
+        # A bad row is never tried, so it must not part the failures on either side of it.
+        bad = 0
+        for place, row in enumerate(rows):
+            if self._is_failing:
+                if row.problem:
+                    bad += 1
+                else:
+                    self._places[row.number] = place - bad
+            yield row
+
+    def check(self, record: Record) -> None:
+        place, fault, most = self._places.pop(record["row"], None), record["error"], len(self._run)
+        if not fault or not most:
+            self._is_failing = False
+        elif fault["type"] not in _ROWS_OWN:
+            self._is_failing = True
+            if place is not None:
+                self._failed[place] = 1
+                if self._run in self._failed[max(place - most, 0) : place + most]:
+                    kind = "" if fault["kind"] in RETRIED_KINDS else f" {fault['kind']}"
+                    raise BatchStoppedError(
+                        f"stopped early, as every row is failing: {fault['message']}\n"
+                        f"Fix that, then run it again with --retry-errors{kind}; --max-failures 0 never stops"
+                    )

@@ -1,0 +1,131 @@
+"""What makes two runs the same job. Every line of output carries it."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import fields, is_dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ferrule._calls.tool import Tool
+from ferrule._config import Declarations, ServerSpec, Source
+from ferrule._config.options import HostOptions, Limits
+from ferrule._config.variables import Expander
+from ferrule._trust.code import files_run, paths_named
+from ferrule.errors import UsageError
+
+_CHANGES = {
+    "input": "the input has changed (its rows, their order or the template)",
+    "agent": "the agent has changed (its manifest, instructions, declarations or code)",
+    "model": "the model has changed",
+    "tools": "the agent's servers now offer other tools",
+    "settings": "the provider, a limit or the operator's approval rules have changed",
+    "definitions": "a tool's description or schema has changed",
+}
+
+
+class Job(NamedTuple):
+    """Short digests. `tools` and `definitions` are empty until the servers have been asked."""
+
+    input: str
+    agent: str
+    model: str
+    tools: str = ""
+    #: A job from 0.1.0 ends before these. New parts go last, and the meaning of an old one never changes.
+    settings: str = ""
+    definitions: str = ""
+
+    def __str__(self) -> str:
+        return "-".join(self)
+
+    def check(self, output: str, earlier: Iterable[str], parts: Iterable[str]) -> None:
+        """Refuse to add to lines whose job differs in any of these parts."""
+        others = [dict(zip(self._fields, job.split("-"), strict=False)) for job in earlier]
+        for part in parts:
+            ours = getattr(self, part)
+            if any(other.get(part, ours) != ours for other in others):
+                mix = "" if part == "input" else ", or pass --allow-changes to mix the results"
+                raise UsageError(f"cannot resume {output}: {_CHANGES[part]}. Undo that, choose another output{mix}")
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(ascii(_plain(value)).encode()).hexdigest()
+
+
+def agent_digest(declarations: Declarations, options: HostOptions) -> str:
+    """The same wherever the folder is."""
+    return digest(list(_contents(declarations, options, options.limits.max_subagent_depth)))
+
+
+def model_digest(declarations: Declarations, options: HostOptions) -> str:
+    """The endpoint's address is left out: a local server may come back on another port."""
+    model = declarations.manifest.model
+    script = options.fake_script or model.fake_script
+    if provider_name(declarations, options) == "fake" and not (options.model or options.base_url):
+        return digest(["fake", script and _file_digest(script)])
+    return digest(options.model or model.name)
+
+
+def provider_name(declarations: Declarations, options: HostOptions) -> str:
+    """Where none is named, the model's name or a base URL chooses, and the latter means `openai`."""
+    return options.provider or ("fake" if options.fake_script else declarations.manifest.model.provider) or "openai"
+
+
+def settings_digest(options: HostOptions, provider: str | None, *, elicits: bool) -> str:
+    """What the operator chooses that can change a row's result. `provider` is None if no row asks a model."""
+    limits = replace(options.limits, max_declaration_bytes=Limits().max_declaration_bytes)
+    return digest([limits, {digest(block) for block in options.approval}, provider, elicits])
+
+
+def definitions_digest(tools: Iterable[Tool]) -> str:
+    return digest({tool.name: [tool.description, tool.definition.get("inputSchema")] for tool in tools})
+
+
+def _contents(declarations: Declarations, options: HostOptions, depth: int) -> Iterator[object]:
+    root = declarations.root
+    yield declarations.manifest, declarations.instructions
+    files = {path for wasm in declarations.wasm for path in (wasm, wasm.with_suffix(".yaml"))}
+    for spec in declarations.servers:
+        if spec.enabled:
+            yield spec
+            files.update(root / name for name in _code(spec, root, options.workspace))
+    yield [(path.relative_to(root).as_posix(), _file_digest(path)) for path in sorted(files)]
+    for folder in declarations.subagents if depth else ():
+        yield folder.name
+        child = Source(folder, max_bytes=options.limits.max_declaration_bytes).load()
+        yield from _contents(child, options, depth - 1)
+
+
+def _code(spec: ServerSpec, root: Path, workspace: Path) -> Iterable[str]:
+    expand = Expander(root, workspace)
+    cwd = os.path.join(workspace, expand.path(spec.cwd or ""))
+    try:
+        return files_run(spec, root, cwd, expand, workspace=workspace)
+    except UsageError:
+        # The folder is too large to walk, as a home is.
+        return paths_named(spec, root, cwd, expand)
+
+
+def _file_digest(path: Path) -> str | None:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:
+        return None
+
+
+def _plain(value: Any) -> object:
+    """Without paths, line numbers, or any order that differs from one process to the next."""
+    if is_dataclass(value):
+        # Defaults are left out, so that a release with one more setting can resume an older one's job.
+        given = ((field, getattr(value, field.name)) for field in fields(value) if field.compare)
+        return {field.name: _plain(item) for field, item in given if item not in (field.default, {})}
+    if isinstance(value, Mapping):
+        return sorted((str(key), _plain(item)) for key, item in value.items())
+    if isinstance(value, set | frozenset):
+        return sorted(value)
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return value.name if isinstance(value, Path) else value

@@ -1,0 +1,113 @@
+"""The input, read once and checked whole before anything runs.
+
+Rows then come from a private copy, so a pipe or a generator can be resumed, and a file that is edited during the
+run changes nothing.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from io import IOBase
+from itertools import islice
+from tempfile import SpooledTemporaryFile, gettempdir
+from typing import Any
+
+from ferrule._core import dumps, loads
+from ferrule.batch._formats import Entry, read_entries
+from ferrule.batch._rows import Row, Template, fields_of
+from ferrule.errors import FerruleError, UsageError
+
+Input = str | os.PathLike[str] | Iterable[Mapping[str, Any] | str]
+
+_IN_MEMORY = 16 << 20
+_ROWS_A_WRITE = 64
+
+
+class Spool:
+    def __init__(self) -> None:
+        self.total = 0
+        #: Of what the rows ask for, so a file that is only saved another way is the same input.
+        self.digest = ""
+        self.has_prompts = False
+        #: The tools that rows call directly.
+        self.tools: set[str] = set()
+        self._has_ids = False
+        self._file = SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
+
+    def fill(self, rows: Input, template: str | None, format: str | None) -> None:
+        form = None if template is None else Template(template)
+        if isinstance(rows, str | os.PathLike):
+            name = os.fspath(rows)
+            entries = read_entries(name, format, [form.columns] if form else [{"prompt"}, {"tool"}])
+        elif hasattr(rows, "columns"):
+            raise UsageError("iterating over a data frame gives its columns; pass its rows, as to_dict('records') does")
+        elif isinstance(rows, IOBase):
+            raise UsageError("the input is an open file, whose every line would be a prompt; pass its path")
+        elif isinstance(rows, Iterable) and not isinstance(rows, Mapping):
+            name, entries = "the input", map(_entry, enumerate(rows, 1))
+        else:
+            raise UsageError("the input must be a path, or an iterable of prompts or mappings")
+        digest, seen, usable = hashlib.sha256(), set(), False
+        pending: list[bytes] = []
+        for line, entry in entries:
+            row_id, prompt, tool, _, problem = fields = fields_of(entry, form)
+            if row_id is not None:
+                # Hashes keep the memory the same however long the ids are.
+                if (key := hash(str(row_id))) in seen:
+                    self._write(pending)
+                    self._refuse_repeat(name, str(row_id), line)
+                seen.add(key)
+            if tool:
+                self.tools.add(tool)
+            elif prompt:
+                self.has_prompts = True
+            usable = usable or not problem
+            text = dumps(fields)
+            digest.update(dumps(row_id) if problem else text)
+            pending.append(b"[%d,%b\n" % (line, text[1:]))
+            if len(pending) == _ROWS_A_WRITE:
+                self._write(pending)
+        self._write(pending)
+        self.digest, self._has_ids = digest.hexdigest(), bool(seen)
+        if not usable:
+            first = [f"; line {row.line}: {row.problem}" for row in islice(self.rows(), 1)]
+            raise UsageError(f"{name} has no row that can be run{''.join(first)}")
+
+    def rows(self, skip: bytearray | None = None) -> Iterator[Row]:
+        """All of them, or those whose number is not marked in `skip`. One pass at a time."""
+        self._file.seek(0)
+        for number, text in enumerate(self._file, 1):
+            if skip is None or not skip[number]:
+                line, row_id, prompt, tool, arguments, problem = loads(text)
+                if row_id is None:
+                    # A number could be another row's own id.
+                    row_id = f"(row {number})" if self._has_ids else number
+                yield Row(number, line, row_id, prompt, tool, arguments, problem)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _write(self, pending: list[bytes]) -> None:
+        try:
+            self._file.writelines(pending)
+            self._file.flush()
+        except OSError as error:
+            message = f"cannot keep a copy of the input in {gettempdir()}: {error.strerror}; TMPDIR chooses the folder"
+            raise FerruleError(message) from None
+        self.total += len(pending)
+        pending.clear()
+
+    def _refuse_repeat(self, name: str, row_id: str, line: int) -> None:
+        self._has_ids = True
+        for row in self.rows():
+            if str(row.id) == row_id:
+                raise UsageError(f"{name}: duplicate id {row_id[:200]!r}, on lines {row.line} and {line}")
+
+
+def _entry(numbered: tuple[int, object]) -> Entry:
+    number, row = numbered
+    if isinstance(row, str):
+        return number, {"prompt": row}
+    return number, row if isinstance(row, Mapping) else "it must be a prompt or a mapping"

@@ -1,1 +1,0 @@
-"""Who may do what: grants, approvals, trust, secrets and the operator's options."""

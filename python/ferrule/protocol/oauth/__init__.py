@@ -1,5 +1,0 @@
-"""OAuth for remote servers. The `mcp` SDK speaks it, over the guarded client; ferrule keeps the tokens."""
-
-from ferrule.protocol.oauth.authoriser import Authoriser, Opener
-
-__all__ = ["Authoriser", "Opener"]

@@ -1,1 +1,0 @@
-"""The Tool seam, its kinds, and the registry that dispatches them all alike."""
