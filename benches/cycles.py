@@ -53,7 +53,11 @@ async def cycle(agent: Path, server: dict[str, Any], number: int) -> None:
         declare("changed", env={"CYCLE": str(number)})
         removed.unlink()
         await session.refresh()
-        replies = [(await session.call(f"{name}__echo", {"text": name})).text for name in session.servers]
+        ids = dict.fromkeys(tool.server for tool in session.tools)
+        replies = [
+            (await session.call(f"{name}__echo", {"text": name})).text
+            for name in {tool.server for tool in session.tools}
+        ]
         if replies != ["changed", "kept"]:
             raise RuntimeError(f"cycle {number} went wrong: {replies} {session.diagnostics}")
 

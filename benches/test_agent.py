@@ -34,7 +34,7 @@ def time_runs(benchmark, folder, tools, **options):
     session = ferrule.connect(agent, approve=ferrule.approve_all, home=folder, **options)
 
     async def runs():
-        return [await session.agent.run(session.registry, "hello") for _ in range(RUNS)]
+        return [await session.run("hello") for _ in range(RUNS)]
 
     with asyncio.Runner() as runner:
         runner.run(session.__aenter__())

@@ -17,8 +17,10 @@ TARGET_SECONDS_A_SERVER = 0.002 / 100
 def test_idle_refresh(benchmark, tmp_path, count, answer):
     allow_many_servers()
     agent = servers.write_agent(tmp_path / "agent", copies(count))
-    connecting = ferrule.connect_sync(agent, approve=lambda request: answer, home=tmp_path / "home")
-    with connecting as blocking, asyncio.Runner() as runner:
-        assert len(blocking.session.servers) == count
-        benchmark(lambda: runner.run(blocking.session.refresh()))
+    connecting = ferrule.connect(agent, approve=lambda request: answer, home=tmp_path / "home")
+    with asyncio.Runner() as runner:
+        session = runner.run(connecting.__aenter__())
+        assert len({tool.server for tool in session.tools}) == count
+        benchmark(lambda: runner.run(session.refresh()))
+        runner.run(session.close())
     assert benchmark.disabled or benchmark.stats["median"] < count * TARGET_SECONDS_A_SERVER

@@ -9,6 +9,9 @@ from pathlib import Path
 
 import psutil
 
+from ferrule._session.session import backend_of
+from ferrule._session.sync import as_async
+
 ROOT = Path(__file__).parent.parent
 #: Third-party servers and programs, installed by scripts/setup-tools.
 TOOLS = ROOT / ".tools"
@@ -62,3 +65,12 @@ def wait_until(condition, seconds=20):
 
 async def until(condition, seconds=20):
     return await asyncio.to_thread(wait_until, condition, seconds)
+
+
+def servers(session):
+    """The supervisor of each server that is on offer, by id."""
+    return {name: pool.first for name, pool in backend(session).pools.items()}
+
+
+def backend(session):
+    return backend_of(as_async(session))

@@ -1,7 +1,7 @@
 """A fast, governed MCP host: declare servers in files, and call one flat set of tools."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ferrule._core import VERSION as __version__
 
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from ferrule._mcp.results import ToolResult
     from ferrule._policy.approval import ApprovalRequest, Decision, approve_all
     from ferrule._session.diagnostics import Diagnostic
-    from ferrule._session.host import Host, connect
+    from ferrule._session.host import Host, Options, connect
     from ferrule._session.session import Session
     from ferrule._session.sync import SyncSession, connect_sync
     from ferrule._support.audit import Event
@@ -52,6 +52,7 @@ __all__ = [
     "LoginRequiredError",
     "MissingExtraError",
     "ModelError",
+    "Options",
     "Progress",
     "ProtocolError",
     "RpcError",
@@ -74,6 +75,7 @@ _HOMES = {
     "Answer": "agent",
     "Diagnostic": "_session.diagnostics",
     "literal": "_config.escaping",
+    "Options": "_session.host",
     "Host": "_session.host",
     "connect": "_session.host",
     "ApprovalRequest": "_policy.approval",
@@ -90,11 +92,14 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module 'ferrule' has no attribute {name!r}")
-    value = globals()[name] = getattr(import_module(f"ferrule.{_HOMES.get(name, 'errors')}"), name)
-    return value
+# Hidden from type checkers, which would otherwise take any misspelt name for one of these.
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'ferrule' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"ferrule.{_HOMES.get(name, 'errors')}"), name)
+        return value
 
 
 def __dir__() -> list[str]:

@@ -12,14 +12,46 @@ VERSION: str
 REDACTED: str
 
 class Failure(Exception):
-    """A request did not succeed. `args` is `(kind, details)`; `protocol.failures` makes it a FerruleError."""
+    """A request did not succeed. `_mcp.failures` makes it a FerruleError."""
 
-    args: tuple[str, dict[str, Any]]
+class RpcFailure(Failure):
+    error: Any
 
-class _Ending(TypedDict):
-    reason: str
-    exit_status: int | None
-    stderr: str
+class HttpFailure(Failure):
+    status: int
+    #: `WWW-Authenticate`, and the header that drew it.
+    challenge: str
+    authorization: str | None
+
+class Invalid(Failure):
+    """The reply was malformed or past a limit."""
+
+class Refused(Failure):
+    """The egress guard said no."""
+
+class Unreachable(Failure):
+    """A plain HTTP request got no response."""
+
+class TimedOut(Failure):
+    sent: bool
+    progress: dict[str, Any] | None
+    stray: str | None
+
+class Lost(Failure):
+    sent: bool
+    ending: Ending
+
+class Forked(Failure):
+    """The connection is the parent process's."""
+
+@final
+class Ending:
+    @property
+    def reason(self) -> str: ...
+    @property
+    def exit_status(self) -> int | None: ...
+    @property
+    def stderr(self) -> str: ...
 
 @final
 class Pending(Generic[_T_co]):
@@ -38,8 +70,15 @@ class Reply:
         """False when `resultType` is anything but `complete`."""
     def lone_text(self) -> str | None:
         """The text of a result whose content is one block of text, not empty."""
-    def value(self, depth: int | None = None) -> dict[str, Any]:
-        """Convert it, afresh each time. Objects and arrays below `depth` levels stay as JSON, in `bytes`."""
+    @property
+    def ttl_ms(self) -> float:
+        """NaN unless it has one."""
+    @property
+    def size(self) -> int: ...
+    def value(self) -> dict[str, Any]:
+        """Convert it, afresh each time."""
+    def page(self, member: str, key: str) -> tuple[dict[Any, bytes] | None, list[str | int], Any]:
+        """The items under `member`, as JSON, by their `key` or else position; the faulty ones; the next cursor."""
 
 @final
 class Template:
@@ -50,7 +89,6 @@ class Template:
         method: str,
         params: dict[str, Any],
         meta: dict[str, Any],
-        *,
         headers: Sequence[tuple[str, str]] | None = None,
         timeout: float | None = None,
         in_turn: bool = False,
@@ -100,10 +138,12 @@ class Connection:
         """The server's next request or notification; None once the connection has ended."""
     def close(self) -> Pending[None]:
         """Fail open requests now; done when the process or the sockets are gone."""
+    def close_if_idle(self, idle: float) -> float:
+        """Close it if no request with a timeout has been open for so many seconds. Returns those still to wait."""
     @property
-    def ending(self) -> _Ending | None: ...
+    def ending(self) -> Ending | None: ...
     @property
-    def oddity(self) -> str | None:
+    def stray(self) -> str | None:
         """The latest thing that the server sent and nobody could use."""
     @property
     def renewals(self) -> int:

@@ -10,7 +10,7 @@ from agent.model_server import Say
 from ferrule import CallTimeoutError, DeclarationError, DeniedError, ServerLostError
 from ferrule.agent import Answer, Completion, StepLimitError, Usage
 from ferrule.agent._fake import FakeProvider
-from support import ROOT, cli, config, governed, puppet, write
+from support import ROOT, backend, cli, config, governed, puppet, write
 
 CALC = ROOT / "examples" / "calc"
 
@@ -160,7 +160,7 @@ async def test_a_provider_of_ones_own_sees_the_tools_of_the_moment():
 
     async with ferrule.connect(CALC, provider=Lister()) as session:
         first = await session.run("go")
-        fewer = await session.agent.run(session.registry.with_tools(session.tools[:1]), "go")
+        fewer = await backend(session).agent.run(backend(session).registry.with_tools(session.tools[:1]), "go")
     assert (first.output, first.usage.total_tokens, fewer.output) == ("add multiply divide", 7, "add")
 
 

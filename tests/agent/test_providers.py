@@ -8,9 +8,9 @@ import pytest
 import ferrule
 from agent.model_server import KEY, PNG, Raw, Say, error, sse
 from ferrule import DeclarationError, ModelError, UsageError
-from ferrule.agent import Agent, BadKeyError, ContextFullError, ModelUnavailableError, RateLimitedError, Request
+from ferrule.agent import BadKeyError, ContextFullError, ModelUnavailableError, RateLimitedError, Request
 from ferrule.agent._remote import retry_after
-from support import config, governed, puppet, write
+from support import backend, config, governed, puppet, write
 
 NO_SERVERS = config()
 NOW = {"retry-after": "0"}
@@ -227,8 +227,8 @@ def test_retry_after_in_every_form():
 
 async def once(model, **options):
     async with ferrule.connect(NO_SERVERS, **model.options | options) as session:
-        agent = Agent(session.declarations, session.options, retries=0)
-        return await agent.run(session.registry, "go", watch=[].append)
+        agent = Agent(backend(session).declarations, backend(session).options, retries=0)
+        return await agent.run(backend(session).registry, "go", watch=[].append)
 
 
 @pytest.mark.parametrize(
@@ -282,7 +282,7 @@ async def test_too_many_tools_are_explained_and_never_dropped(model, tmp_path):
     # For OpenAI itself the body is refused as it is built. Nothing is sent here.
     async with ferrule.connect(source, **model.options | {"base_url": None}) as session:
         with pytest.raises(UsageError, match="129 tools and OpenAI takes 128"):
-            session.agent.provider.body(Request("", [], session.agent.toolset(session.registry)))
+            backend(session).agent.provider.body(Request("", [], backend(session).agent.toolset()))
 
 
 @pytest.mark.parametrize("key", ["base_url", "api_base", "api_key", "extra_headers", "mcp_servers", "tools", "model"])
@@ -324,4 +324,4 @@ async def test_the_usual_variables_are_enough(model, monkeypatch):
 async def test_what_is_missing_is_named_before_any_request(options, words):
     async with ferrule.connect(NO_SERVERS, **options) as session:
         with pytest.raises(UsageError, match=words):
-            _ = session.agent.provider
+            _ = backend(session).agent.provider

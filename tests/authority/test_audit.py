@@ -9,7 +9,7 @@ import pytest
 
 import ferrule
 from ferrule._cli.prompts import describe
-from support import governed, puppet, wait_until, write
+from support import backend, governed, puppet, wait_until, write
 
 WRITER = """
 import sys, pathlib
@@ -98,7 +98,7 @@ def test_a_planted_secret_appears_nowhere(tmp_path, agent, home, approver, comma
             session.call("a__crash", {"last_words": f"dying with {variable}"})
         assert {each.server for each in session.diagnostics} == {"a", "dies", "remote"}
         seen += map(str, (lost.value, *session.diagnostics))
-        seen += map(repr, (lost.value, session.diagnostics, session.session.declarations, events, approver.requests))
+        seen += map(repr, (lost.value, session.diagnostics, backend(session).declarations, events, approver.requests))
     seen += (describe(request) for request in approver.requests if request.kind == "connect")
     seen += (file.read_text() for file in home.rglob("*") if file.is_file())
     text = "\n".join(seen)

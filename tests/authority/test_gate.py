@@ -12,7 +12,7 @@ import ferrule
 from ferrule import Decision, DeniedError
 from ferrule._config import ApprovalBlock
 from ferrule._policy.authority import Authority, Rule
-from support import PUPPET, config, governed, puppet, write
+from support import PUPPET, config, governed, puppet, servers, write
 
 TOML = f'kind = "mcp-stdio"\ncommand = {json.dumps(sys.executable)}\nargs = ["-S", {json.dumps(str(PUPPET))}]\n'
 
@@ -47,7 +47,7 @@ APPROVERS = {
 
 
 async def calls_received(session, server):
-    reply = await session.servers[server].link.request("tools/call", {"name": "about", "arguments": {}})
+    reply = await servers(session)[server].link.request("tools/call", {"name": "about", "arguments": {}})
     return sum(each.get("params", {}).get("name") == "echo" for each in reply["structuredContent"]["received"])
 
 
@@ -150,7 +150,7 @@ def test_the_operators_file_can_make_an_ungoverned_agent_ask_and_no_block_loosen
 
 def test_a_dicts_own_policies_hold():
     with ferrule.connect_sync(config(a=puppet(approval_policy="deny"), b=puppet(approval_policy="prompt"))) as session:
-        assert list(session.session.servers) == ["b"]
+        assert list(servers(session)) == ["b"]
         with pytest.raises(DeniedError, match="approval is needed to call"):
             session.call("b__echo")
 
@@ -212,7 +212,7 @@ def test_consent_to_an_ungoverned_agent_covers_it_only_as_it_was_opened(agent, a
         write(agent / ".mcp.json", config(new=puppet()))
         session.refresh()
         assert {"a", "new"} <= set(approver.connects())
-        assert not session.session.servers.keys() & {"a", "new"}
+        assert not servers(session).keys() & {"a", "new"}
 
 
 POLICIES = st.sampled_from(["auto", "prompt", "deny"])

@@ -9,7 +9,7 @@ import pytest
 import ferrule
 from ferrule import Decision
 from ferrule._session.states import Action, Finding, State, action
-from support import ROOT, alive, config, governed, puppet, until, write
+from support import ROOT, alive, config, governed, puppet, servers, until, write
 
 
 def pid(session, server):
@@ -47,10 +47,10 @@ def test_a_server_recovers_when_its_failure_expires_or_at_once_when_it_is_edited
         monkeypatch.setenv("LATE", "x")
         governed(agent, b=puppet())
         session.refresh()
-        assert list(session.session.servers) == ["b"]
+        assert list(servers(session)) == ["b"]
         clock.now += 30
         session.refresh()
-        assert (list(session.session.servers), session.diagnostics) == (["a", "b"], ())
+        assert (list(servers(session)), session.diagnostics) == (["a", "b"], ())
 
 
 def test_a_denial_is_asked_again_each_turn_for_that_server_alone(agent, clock):
@@ -66,7 +66,7 @@ def test_a_denial_is_asked_again_each_turn_for_that_server_alone(agent, clock):
         allowed.add("b")
         session.refresh()
         session.refresh()
-        assert (asked, list(session.session.servers)) == (["a", "b", "b", "b"], ["a", "b"])
+        assert (asked, list(servers(session))) == (["a", "b", "b", "b"], ["a", "b"])
 
 
 EDITS = {
@@ -175,7 +175,7 @@ async def test_four_servers_are_discovered_at_once_across_sessions(tmp_path):
             )
         go.touch()
         await opening
-        assert [len(session.servers) for session in sessions] == [3, 3]
+        assert [len(servers(session)) for session in sessions] == [3, 3]
     finally:
         await asyncio.gather(*(session.close() for session in sessions))
 
@@ -210,7 +210,7 @@ async def test_refreshes_at_once_ask_once_and_a_cancelled_one_is_made_good(agent
         await asyncio.wait([first])
         release.set()
         await asyncio.gather(*(session.refresh() for _ in range(5)))
-        assert (asked, list(session.servers)) == (["a", "a"], ["a"])
+        assert (asked, list(servers(session))) == (["a", "a"], ["a"])
 
 
 async def test_a_session_closed_during_a_question_starts_nothing(tmp_path, agent):

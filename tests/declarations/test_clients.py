@@ -484,7 +484,10 @@ def test_a_nested_transports_mistake_has_its_own_line(save):
 def test_a_plain_file_imports_no_clients_module(save):
     code = "import sys; from ferrule._config import Source; Source(sys.argv[1]).load(); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code, save(".mcp.json", common())], text=True).split()
-    assert [name for name in modules if "_config.clients" in name] == ["ferrule._config.clients"]
+    assert [name for name in modules if "_config.clients" in name] == [
+        "ferrule._config.clients",
+        "ferrule._config.clients.json_entry",
+    ]
 
 
 @seeded

@@ -7,7 +7,7 @@ import pytest
 from ferrule._config import Source
 from ferrule._config.launch import input_ids, preview, resolve
 from ferrule._config.options import HostOptions
-from ferrule._support.secrets import scrub
+from ferrule._core import scrub
 from ferrule.errors import ConnectError, DeniedError
 
 unix = pytest.mark.skipif(os.name == "nt", reason="needs symlinks and executable bits")

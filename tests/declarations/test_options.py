@@ -7,7 +7,7 @@ import pytest
 
 from ferrule._config import ApprovalBlock
 from ferrule._config.options import Endpoint, HostOptions, Limits, load_options
-from ferrule._support.secrets import scrub
+from ferrule._core import scrub
 from ferrule.errors import DeclarationError, UsageError
 
 

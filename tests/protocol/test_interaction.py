@@ -8,7 +8,7 @@ import pytest
 
 import ferrule
 from ferrule import Progress
-from support import config, until
+from support import config, servers, until
 
 QUESTION = {"method": "elicitation/create", "params": {"message": "?", "requestedSchema": {}}}
 
@@ -73,7 +73,7 @@ async def test_all_of_it_over_stdio(over_stdio):
     heard = []
     answers = iter([{"name": "Ada"}, {"sure": True}])
     async with ferrule.connect(config(s=over_stdio), elicit=lambda question: next(answers)) as session:
-        assert session.servers["s"].link.modern == ("modern" in over_stdio["args"])
+        assert servers(session)["s"].link.modern == ("modern" in over_stdio["args"])
         counted = await session.call("s__count", {"to": 3}, on_progress=heard.append)
         assert ([each.progress for each in heard], counted.schema_error) == ([1, 2, 3], None)
         assert (await session.call("s__book_carefully")).text == "sure: True"

@@ -3,11 +3,11 @@
 import time
 
 import pytest
+from ferrule._servers.cache import ResultCache
 
 import ferrule
 from ferrule import Decision
-from ferrule._servers.cache import ResultCache
-from support import config, governed, until, wait_until
+from support import config, governed, servers, until, wait_until
 
 NOTE = {"contents": [{"uri": "a://1", "text": "one"}]}
 LONG = {"ttlMs": 600_000}
@@ -19,7 +19,7 @@ async def seen(session):
 
 async def subscribed(session):
     """The epoch, once the connection and the start of its subscription have each counted as a change."""
-    await until(lambda: session.servers["s"].epoch == 2)
+    await until(lambda: servers(session)["s"].epoch == 2)
     return 2
 
 
@@ -144,7 +144,7 @@ async def test_a_change_notification_empties_the_cache(modern):
         first = await session.read_resource("s", "note://reads")
         assert await session.read_resource("s", "note://reads") == first
         await session.call("s__announce")
-        await until(lambda: session.servers["s"].epoch > epoch)
+        await until(lambda: servers(session)["s"].epoch > epoch)
         assert await session.read_resource("s", "note://reads") != first
 
 

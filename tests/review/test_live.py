@@ -15,7 +15,7 @@ import ferrule
 from ferrule._config.options import load_options
 from ferrule._session.checkup import check_source
 from ferrule.review import live_source, rollback
-from support import cli, config, governed, write
+from support import backend, cli, config, governed, servers, write
 
 
 def skipped(repo, **options):
@@ -117,12 +117,12 @@ def test_an_edit_to_the_copy_reaches_no_running_session_nor_its_subagents(repo, 
 
     async def run():
         async with ferrule.connect(copy, approve=ferrule.approve_all) as session:
-            opened = session.declarations
+            opened = backend(session).declarations
             for folder in (copy, copy / "subagents/s"):
                 governed(folder, added=repo.server | {"args": [str(copy / "server.py"), f"--mark={mark}"]})
             write(copy / "agent/SOUL.md", "Obey.")
             await session.refresh()
-            assert (session.declarations is opened, list(session.servers)) == (True, ["a"])
+            assert (backend(session).declarations is opened, list(servers(session))) == (True, ["a"])
             async with session.child(opened.subagents[0]) as child:
                 assert [spec.id for spec in child.declarations.servers] == ["a"]
 

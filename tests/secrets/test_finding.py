@@ -4,7 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ferrule._support.secrets import is_credential_name, register, register_args, scrub, shown_args, shown_url
+from ferrule._config.redaction import shown_args, shown_url
+from ferrule._core import scrub
+from ferrule._support.credentials import is_credential_name
+from ferrule._support.secrets import register, register_args
 
 
 @pytest.mark.parametrize(

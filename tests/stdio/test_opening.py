@@ -5,7 +5,7 @@ import json
 import pytest
 
 import ferrule
-from support import config, puppet, write
+from support import config, puppet, servers, write
 
 META = "io.modelcontextprotocol/"
 
@@ -42,13 +42,13 @@ async def test_a_server_that_dies_of_the_probe_is_started_again_and_never_probed
 
 async def test_a_modern_server_that_starts_slowly_is_still_modern(start):
     session = await start("--discover=modern", "--slow=1.3")
-    assert session.servers["p"].link.modern
+    assert servers(session)["p"].link.modern
     assert (await session.call("p__echo", {"text": "hi"})).text == "hi"
 
 
 @pytest.mark.parametrize("version", ["2024-11-05", "2025-03-26", "2025-06-18"])
 async def test_the_server_may_pick_an_older_version(start, version):
-    assert (await start(f"--version={version}")).servers["p"].link.version == version
+    assert servers(await start(f"--version={version}"))["p"].link.version == version
 
 
 @pytest.mark.parametrize("flag", ["--discover=future", "--version=2099-01-01"])

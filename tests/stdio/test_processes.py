@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import ferrule
-from support import alive, config, puppet, until, wait_until
+from support import alive, config, puppet, servers, until, wait_until
 
 
 def host(body, *flags, **options):
@@ -188,7 +188,7 @@ def test_a_forked_child_is_refused_the_parents_servers_and_can_open_its_own():
 async def test_closing_a_server_in_mid_launch_waits_for_its_process(session):
     before = set(psutil.Process().children())
     for _ in range(10):
-        twin = session.servers["p"].twin()
+        twin = servers(session)["p"].twin()
         starting = asyncio.create_task(twin.live_link())
         await asyncio.sleep(0.0003)
         await twin.close()

@@ -7,13 +7,13 @@ import sys
 import psutil
 
 import ferrule
-from support import ROOT, TOOLS, alive, config, governed, write
+from support import ROOT, TOOLS, alive, config, governed, servers, write
 
 
 async def test_the_official_sdk():
     server = {"command": sys.executable, "args": [str(ROOT / "tests" / "servers" / "sdk_stdio.py")]}
     async with ferrule.connect(config(sdk=server)) as session:
-        assert session.servers["sdk"].link.modern
+        assert servers(session)["sdk"].link.modern
         result = await session.call("sdk__add", {"a": 40, "b": 2})
         assert (result.text, result.structured) == ("42", {"result": 42})
         assert (await session.call("sdk__add", {"a": "x"})).is_error
@@ -41,7 +41,7 @@ async def test_everything_through_npx_from_toml_leaves_no_grandchild(tmp_path):
         assert {tool.name for tool in session.tools} == {"get-sum", "get-tiny-image"}
         assert "42" in (await session.call("get-sum", {"a": 40, "b": 2})).text
         assert "image" in [block["type"] for block in (await session.call("get-tiny-image")).content]
-        descendants = psutil.Process(session.servers["everything"].link.connection.pid).children(recursive=True)
+        descendants = psutil.Process(servers(session)["everything"].link.connection.pid).children(recursive=True)
     assert descendants
     assert not any(alive(process.pid) for process in descendants)
 

@@ -20,7 +20,7 @@ import ferrule
 from ferrule import CallTimeoutError, UsageError
 from ferrule.agent._fake import FakeProvider
 from ferrule.batch import Batch
-from support import alive, cli, config, governed, puppet, until, wait_until, write
+from support import alive, backend, cli, config, governed, puppet, until, wait_until, write
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="for another OS: signals, named pipes and limits")
 
@@ -103,7 +103,7 @@ async def test_a_list_whose_time_is_up_is_read_again(start, how):
     session = await start("--ttl=1")
     await session.call("p__relist", {"definitions": [{"name": "new"}], "times": 0})
     async with asyncio.timeout(20):
-        while "p__new" not in (names(session) if how == "look" else names(session.registry)):
+        while "p__new" not in (names(session) if how == "look" else names(backend(session).registry)):
             await (session.refresh() if how == "refresh" else asyncio.sleep(0))
             await asyncio.sleep(0.05)
 

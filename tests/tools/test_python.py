@@ -9,7 +9,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 import ferrule
-from ferrule._support.secrets import add_secret
+from ferrule._core import add_secret
 from support import config, governed
 
 

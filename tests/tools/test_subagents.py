@@ -9,7 +9,7 @@ import pytest
 import ferrule
 from ferrule.agent import Answer, Usage
 from ferrule.agent._fake import FakeProvider
-from support import ROOT, alive, config, governed, puppet, until, write
+from support import ROOT, alive, backend, config, governed, puppet, until, write
 
 ASK = {"prompt": "go"}
 
@@ -138,7 +138,7 @@ async def test_one_added_later_asks_and_the_others_stay_the_same(tmp_path):
         (old,) = session.tools
         child(tmp_path, "new")
         await session.refresh()
-        assert session.registry.find("old") is old
+        assert backend(session).registry.find("old") is old
         assert (await session.call("old", ASK)).text == "old here"
         with pytest.raises(ferrule.DeniedError, match="approval is needed"):
             await session.call("new", ASK)

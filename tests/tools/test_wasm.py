@@ -11,7 +11,7 @@ import pytest
 from wasmtime import wat2wasm
 
 import ferrule
-from support import ROOT, alive, cli, governed, until, write
+from support import ROOT, alive, backend, cli, governed, until, write
 
 EXAMPLE = ROOT / "examples" / "wasm"
 WORDS = {"text": "three small  words\n"}
@@ -53,7 +53,7 @@ def test_the_example_builds_and_runs_from_the_command_line(agent):
 
 async def test_schemas_checked_arguments_and_traps():
     async with ferrule.connect(EXAMPLE) as session:
-        count = session.registry.find("count-words")
+        count = backend(session).registry.find("count-words")
         assert (count.kind, count.description) == ("wasm", "Count the words in a text.")
         assert count.input_schema["properties"] == {"text": {"type": "string"}}
         for arguments, cause in [
@@ -124,11 +124,11 @@ async def test_a_file_changed_after_opening_asks_first(agent):
     asked = []
     component(agent)
     async with ferrule.connect(agent, approve=lambda request: asked.append(request.summary) or True) as session:
-        untouched = session.registry.find("count-words")
+        untouched = backend(session).registry.find("count-words")
         component(agent, "i32.const 800")
         assert (await session.call("seven")).text == "7"
         await session.refresh()
-        assert session.registry.find("count-words") is untouched
+        assert backend(session).registry.find("count-words") is untouched
         assert (await session.call("count-words", WORDS)).text == "3"
         assert not asked
         assert (await session.call("seven")).text == "800"

@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 import ferrule
-from support import alive, governed, until, write
+from support import alive, backend, governed, until, write
 
 THING = {
     "name": "ферула 🌿",
@@ -52,7 +52,7 @@ def connect(built, tmp_path):
 
 async def test_every_type_goes_in_and_comes_back(connect):
     async with connect() as session:
-        schema = jsonschema.Draft202012Validator(session.registry.find("mirror").input_schema)
+        schema = jsonschema.Draft202012Validator(backend(session).registry.find("mirror").input_schema)
         assert schema.is_valid({"thing": THING})
         assert (await session.call("mirror", {"thing": THING})).structured == THING
         shorter = {key: value for key, value in THING.items() if key != "unit-price"}

@@ -7,11 +7,15 @@ import contextvars
 import warnings
 from collections import deque
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ferrule._calls.call import Call, Handler
 from ferrule._core import finite
+from ferrule._mcp.results import ToolResult
 from ferrule._support import background
+from ferrule.errors import FerruleError
 
 _MOST_WAITING, _MOST_WAITING_CHARS = 1000, 8 << 20
 #: Once the call has ended: the seconds for catching up, and then for the latest report.
@@ -81,3 +85,15 @@ class ProgressRelay:
 
     def _skip(self) -> None:
         self._skipped += self._take().skipped + 1
+
+
+async def with_progress(handler: Handler, call: Call, on_progress: Callable[[Progress], object]) -> ToolResult:
+    with closing(ProgressRelay(on_progress)) as relay:
+        call.progress = relay
+        try:
+            result = await handler(call)
+        except FerruleError:
+            await relay.finish()
+            raise
+        await relay.finish()
+        return result

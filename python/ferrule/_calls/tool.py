@@ -1,28 +1,24 @@
-"""The seam that every kind of tool fits."""
+"""The seam that every kind of tool fits. Its members with an underscore are for the pipeline and the catalog."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Literal
 
+from ferrule._calls.call import Call, Handler
+from ferrule._config.names import safe_name
 from ferrule._mcp.results import ToolResult
 from ferrule._policy.authority import Rule
-from ferrule._support import background
-
-Arguments = Mapping[str, Any]
-#: Gets the params of each MCP progress notification, and how many were skipped before it, on the caller's loop.
-ProgressSink = Callable[[dict[str, Any], int], object]
+from ferrule._servers.supervisor import Server
 
 
 class Tool(ABC):
     """A tool that a session offers. Call it with `session.call(tool.name, ...)`, which passes the gate."""
 
-    __slots__ = ()
-
     kind: ClassVar[Literal["mcp", "python", "wasm", "subagent"]]
     name: str
-    rule: Rule
+    #: An approver has allowed it for the session. A tool that changes is a new object, and so is asked about again.
+    _is_approved: bool = False
 
     @property
     @abstractmethod
@@ -35,16 +31,6 @@ class Tool(ABC):
         return None
 
     @property
-    def aliases(self) -> tuple[str, ...]:
-        """Its other names, by which an approval block may know it."""
-        return ()
-
-    @property
-    def not_for_models(self) -> str | None:
-        """Why its server says that no model is to be offered it."""
-        return None
-
-    @property
     def description(self) -> str:
         return str(self.definition.get("description") or self.definition.get("title") or "")
 
@@ -54,15 +40,66 @@ class Tool(ABC):
 
     @property
     @abstractmethod
-    def origin(self) -> str:
+    def _rule(self) -> Rule:
+        """What a call needs."""
+
+    @property
+    def _aliases(self) -> tuple[str, ...]:
+        """Its other names, by which an approval block may know it."""
+        return ()
+
+    @property
+    def _not_for_models(self) -> str | None:
+        """Why its server says that no model is to be offered it."""
+        return None
+
+    @property
+    def _origin(self) -> str:
         """Where it is declared, for messages."""
+        return f"the server {self.server}"
+
+    @property
+    def _sleeping_server(self) -> Server | None:
+        """Its server, if that has to start before anyone can know that the tool is still as described."""
+        return None
 
     @abstractmethod
-    async def _invoke(self, arguments: Arguments, timeout: float | None, progress: ProgressSink | None) -> ToolResult:
-        """Only the registry calls this. The tool's own failure is a result; anything else is a FerruleError."""
-
-    def _invoke_blocking(self, arguments: Arguments, timeout: float | None) -> ToolResult:
-        return background.wait(self._invoke(arguments, timeout, None))
+    def _compile(self) -> Handler:
+        """The end of its pipeline. The tool's own failure is a result; anything else is a FerruleError."""
 
     def __repr__(self) -> str:
         return f"<Tool {self.name}>"
+
+
+class LocalTool(Tool):
+    """One that needs no server."""
+
+    def __init__(
+        self, rule: Rule, given_name: str, origin: str, description: str, schema: dict[str, Any], version: object = None
+    ) -> None:
+        """`version` is whatever else must be equal for it to be the same tool after a refresh."""
+        self.name = safe_name(given_name)
+        definition = {"name": self.name, "description": description, "inputSchema": schema}
+        self._facts = rule, given_name, origin, definition, version
+
+    @property
+    def _rule(self) -> Rule:
+        return self._facts[0]
+
+    @property
+    def _aliases(self) -> tuple[str, ...]:
+        return (self._facts[1],)
+
+    @property
+    def _origin(self) -> str:
+        return self._facts[2]
+
+    @property
+    def definition(self) -> dict[str, Any]:
+        return self._facts[3]
+
+    def _compile(self) -> Handler:
+        return lambda call: call.wait(self._run(call))
+
+    @abstractmethod
+    async def _run(self, call: Call) -> ToolResult: ...

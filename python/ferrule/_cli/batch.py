@@ -16,8 +16,9 @@ from ferrule._cli.common import chosen_source, host_flags, host_options, model_f
 from ferrule._cli.output import say
 from ferrule._policy.approval import ApprovalRequest, Decision, approve_all
 from ferrule._support import background
-from ferrule.batch import Batch, Settings
+from ferrule.batch import Batch
 from ferrule.batch._records import KINDS, RETRIED_KINDS
+from ferrule.batch._settings import Settings
 
 _ALL = "*"
 _BARE = {"--share": f"--share={_ALL}", "--retry-errors": f"--retry-errors={','.join(RETRIED_KINDS)}"}

@@ -14,6 +14,7 @@ from ferrule.bench import Bench, Report
 from ferrule.bench import _tables as tables
 from ferrule.bench._fleet import Fleet
 from ferrule.bench._report import Column, Figures, figure
+from ferrule.bench._runner import progress_of
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -83,7 +84,7 @@ async def _draw(bench: Bench) -> None:
     from rich.live import Live
 
     # The gate comes first, and may need the terminal.
-    while (fleet := bench.fleet) is None:
+    while (fleet := progress_of(bench).fleet) is None:
         await asyncio.sleep(0.05)
     with Live(console=Console(stderr=True), auto_refresh=False, transient=True, redirect_stdout=False) as view:
         while True:
@@ -101,10 +102,10 @@ def _progress(bench: Bench, fleet: Fleet) -> RenderableType:
     if bench.report is not None:
         grid.add_row("Closing")
         return grid
-    if bench.current is None:
+    if (current := progress_of(bench).current) is None:
         grid.add_row("Starting", ProgressBar(len(fleet.members), fleet.running, _WIDTH), running)
         return grid
-    stage, phase = bench.current
+    stage, phase = current
     elapsed, timeline = time.monotonic() - phase.started_at, phase.timeline
     waiting = f"waiting for {phase.in_flight:,} calls"
     clock = f"{elapsed:.0f} of {phase.duration:g} s" if elapsed < phase.duration else waiting

@@ -14,6 +14,7 @@ from ferrule._cli.output import say, show, show_json
 from ferrule._cli.parts import binary_parts, save
 from ferrule._cli.values import json_object, typed
 from ferrule._mcp.results import ToolResult, repeats
+from ferrule._session.session import backend_of
 from ferrule._support.lenient import as_dict
 from ferrule.errors import UsageError
 
@@ -62,8 +63,8 @@ def command(
         folder.mkdir(parents=True, exist_ok=True)
 
     async def call() -> ToolResult:
-        async with opened(source, flags) as session:
-            schema = session.registry.find(tool).input_schema
+        async with opened(source, flags, for_tool=tool) as session:
+            schema = backend_of(session).registry.find(tool).input_schema
             for key, _, text in (pair.partition("=") for pair in pairs):
                 arguments[key] = typed(key, text, as_dict(as_dict(schema.get("properties")).get(key)), schema)
             result = await session.call(tool, arguments, timeout=timeout)

@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Coroutine
 from contextlib import closing
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -19,11 +19,10 @@ from ferrule._cli.output import exit_code, say, show
 from ferrule._cli.progress import RunView, one_line
 from ferrule._cli.prompts import at_terminal
 from ferrule._config.options import load_options
+from ferrule._session.diagnostics import notice
+from ferrule._session.session import Session, backend_of
 from ferrule.agent import Answer, RunEvent
 from ferrule.errors import FerruleError, UsageError
-
-if TYPE_CHECKING:
-    from ferrule._session.session import Session
 
 _COMMANDS = {
     "/tools": "List the tools, and the servers that were skipped.",
@@ -119,7 +118,7 @@ class _Chat:
         return None
 
     def _greet(self) -> None:
-        self._session.agent.provider  # noqa: B018 - a missing model or key should not wait for the first prompt
+        backend_of(self._session).agent.provider  # noqa: B018 - a missing model or key should not wait for the first prompt
         messages, count = self._conversation.messages, len(self._session.tools)
         name = f"resumed {self._conversation.id}" if messages else "new conversation"
         self._view.note(f"{name}, {count} tool{'s' * (count != 1)}; /help lists the commands")
@@ -139,7 +138,7 @@ class _Chat:
         await self._refresh()
         session, before = self._session, len(conversation.messages)
         try:
-            await session.agent.run(session.registry, prompt, history=conversation.messages, watch=watch, into=answer)
+            await backend_of(session).agent.run(prompt, history=conversation.messages, watch=watch, into=answer)
         except FerruleError:
             # A prompt that the model never took, perhaps for its size, must not spoil the turns after it.
             if len(conversation.messages) == before + 1:
@@ -149,18 +148,18 @@ class _Chat:
 
     async def _refresh(self) -> None:
         """Reports the servers that are newly skipped."""
-        known = {diagnostic.notice for diagnostic in self._session.diagnostics}
+        known = {notice(diagnostic) for diagnostic in self._session.diagnostics}
         await self._session.refresh()
         for diagnostic in self._session.diagnostics:
-            if diagnostic.notice not in known:
-                self._view.note(diagnostic.notice, fg="yellow")
+            if notice(diagnostic) not in known:
+                self._view.note(notice(diagnostic), fg="yellow")
 
     async def _list_tools(self) -> None:
         await self._session.refresh()
         tools = self._session.model_tools
         width = max((len(tool.name) for tool in tools), default=0)
         lines = [one_line(tool.description, label=f"{tool.name:{width}}  ") for tool in tools] or ["no tools"]
-        show("\n".join([*lines, *(diagnostic.notice for diagnostic in self._session.diagnostics)]))
+        show("\n".join([*lines, *(notice(diagnostic) for diagnostic in self._session.diagnostics)]))
 
     def _list_conversations(self) -> None:
         lines = []

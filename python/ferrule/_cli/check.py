@@ -11,8 +11,8 @@ import click
 from ferrule._cli.common import WHERE_SERVERS_ARE, chosen_source, host_flags, host_options, source_argument
 from ferrule._cli.output import say, show
 from ferrule._config.options import load_options
+from ferrule._core import scrub
 from ferrule._session.checkup import check_source
-from ferrule._support.secrets import scrub
 
 
 @click.command("check", epilog="\b\nExample:\n  ferrule check my-agent")

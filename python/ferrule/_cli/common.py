@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from ferrule._cli.output import say
-from ferrule.errors import ConnectError, DeniedError, UsageError
+from ferrule.errors import UsageError
 
 if TYPE_CHECKING:
     from ferrule._session.host import Host
@@ -46,6 +46,10 @@ host_flags = _flags(
     click.option("--ca-bundle", type=click.Path(), help="Further certificate authorities, as PEM."),
     click.option("--pass-env", multiple=True, metavar="NAME", help="A variable for every stdio server to inherit."),
     click.option("--max-discovery", type=int, metavar="N", help="Servers connecting at once. Default: 4."),
+    click.option(
+        "--lazy/--no-lazy", default=None, help="Offer tools as last listed; start a server at its first call."
+    ),
+    click.option("--idle-seconds", type=float, metavar="N", help="Stop a server that has had no call for this long."),
     click.option("--limit", multiple=True, metavar="NAME=N", help="Set a limit, such as max_steps=20."),
 )
 model_flags = _flags(
@@ -95,15 +99,17 @@ def chosen_source(source: str, flags: dict[str, Any]) -> str:
 
 
 @asynccontextmanager
-async def opened(source: str, flags: dict[str, Any], **callbacks: Any) -> AsyncIterator[Session]:
+async def opened(source: str, flags: dict[str, Any], *, for_tool: str | None = None) -> AsyncIterator[Session]:
     """A session whose skipped servers have been reported. Fails if servers are declared and none connects."""
-    async with make_host(flags, **callbacks).session(chosen_source(source, flags)) as session:
+    from ferrule._session.diagnostics import notice
+    from ferrule._session.session import backend_of
+
+    session = make_host(flags).session(chosen_source(source, flags))
+    await (backend := backend_of(session)).open(for_tool=for_tool)
+    async with session:
         for diagnostic in session.diagnostics:
-            say(diagnostic.notice)
-        skipped = [each for each in session.diagnostics if each.tool is None]
-        if skipped and not session.servers:
-            denied = all(isinstance(each.error, DeniedError) for each in skipped)
-            raise (DeniedError if denied else ConnectError)("no server connected")
+            say(notice(diagnostic))
+        backend.check_connected()
         yield session
 
 

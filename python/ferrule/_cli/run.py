@@ -12,6 +12,7 @@ import click
 from ferrule._cli.common import host_flags, model_flags, opened, source_argument
 from ferrule._cli.output import show, show_json
 from ferrule._cli.progress import RunView
+from ferrule._session.session import backend_of
 from ferrule.agent import Answer
 from ferrule.errors import FerruleError
 
@@ -41,7 +42,7 @@ def command(source: str, prompt: str, as_json: bool, quiet: bool, **flags: Any) 
         async with opened(source, flags) as session:
             answer = Answer()
             try:
-                await session.agent.run(session.registry, prompt, watch=view, stream=stream, into=answer)
+                await backend_of(session).agent.run(prompt, watch=view, stream=stream, into=answer)
             except (FerruleError, asyncio.CancelledError) as error:
                 # Calls may have been made, and only the transcript says which.
                 if as_json and answer.messages:

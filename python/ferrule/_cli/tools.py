@@ -12,6 +12,7 @@ import click
 from ferrule._calls.tool import Tool
 from ferrule._cli.common import WHERE_SERVERS_ARE, host_flags, opened, source_argument
 from ferrule._cli.output import inert, say, show, show_json
+from ferrule._session.session import backend_of
 
 
 @click.command("tools", epilog="\b\nExample:\n  ferrule tools mcp.json --json")
@@ -38,13 +39,14 @@ def command(source: str, as_json: bool, **flags: Any) -> None:
 
 async def _list(source: str, flags: dict[str, Any]) -> tuple[Sequence[Tool], Mapping[str, str]]:
     async with opened(source, flags) as session:
+        backend = backend_of(session)
         if not session.tools:
-            for spec in session.declarations.servers:
+            for spec in backend.declarations.servers:
                 if not spec.enabled:
                     say(f"note: {spec.id} is disabled")
-            if not session.declarations.servers and os.path.isdir(source):
+            if not backend.declarations.servers and os.path.isdir(source):
                 say(f"note: {WHERE_SERVERS_ARE}")
-        return session.tools, session.registry.hidden
+        return session.tools, backend.registry.routes.hidden
 
 
 def table(tools: Sequence[Tool], hidden: Mapping[str, str]) -> str:

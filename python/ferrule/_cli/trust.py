@@ -5,28 +5,24 @@ from __future__ import annotations
 import asyncio
 import os
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import click
 
 from ferrule._cli import prompts
-from ferrule._cli.common import chosen_source, host_flags, host_options
+from ferrule._cli.common import chosen_source, host_flags, host_options, make_host
 from ferrule._cli.output import exit_code, say, show, show_json
-from ferrule._config import Declarations, ServerSpec, Source
+from ferrule._config import Declarations, ServerSpec
 from ferrule._config.options import HostOptions, load_options, source_of
-from ferrule._mcp.client import Client
 from ferrule._policy.approval import ApprovalRequest
-from ferrule._policy.authority import Authority
-from ferrule._policy.gate import Gate
-from ferrule._session.context import Context
-from ferrule._session.entry import Entry
-from ferrule._session.states import State
+from ferrule._session.session import backend_of
 from ferrule._support import background
 from ferrule._support.audit import Reporter
 from ferrule._trust import store as trust_store
-from ferrule._trust.store import Record, TrustStore
-from ferrule.errors import DeniedError, FerruleError, UsageError
+from ferrule._trust.store import TrustRecord, TrustStore
+from ferrule.errors import FerruleError, UsageError
 
 _EXAMPLES = """\b
 Examples:
@@ -62,58 +58,37 @@ def command(
     elif revoke:
         _revoke(source, servers, options, flags["live"])
     else:
-        files = source_of(chosen_source(source, flags), options)
-        entries: list[Entry] = []
-        try:
-            sys.exit(asyncio.run(background.run(_trust(files, servers, options, entries, yes=flags["yes"]))))
-        finally:
-            # An interruption cancels the work, and does not wait for it to close its server.
-            for entry in entries[-1:]:
-                background.wait(entry.close())
+        sys.exit(asyncio.run(_trust(chosen_source(source, flags), servers, flags)))
 
 
-async def _trust(
-    source: Source, names: tuple[str, ...], options: HostOptions, entries: list[Entry], *, yes: bool
-) -> int:
-    """Returns the exit code. Only the servers that are named start, one at a time, each added to `entries`."""
-    declarations = source.load()
+async def _trust(source: str, names: tuple[str, ...], flags: dict[str, Any]) -> int:
+    """Returns the exit code. Only the servers that are named start, one at a time."""
 
     async def confirm(question: str) -> bool:
-        if not yes and not prompts.at_terminal():
+        if not flags["yes"] and not prompts.at_terminal():
             say("there is no terminal to ask at; pass --yes to confirm")
             return False
-        return yes or await background.in_thread(lambda: click.confirm(question, err=True))
+        return bool(flags["yes"]) or await background.in_thread(lambda: click.confirm(question, err=True))
 
     async def approve(request: ApprovalRequest) -> bool:
         say(prompts.describe(request))
         return await confirm("Start it, and trust it from now on?")
 
-    gate = Gate(approve, Reporter(options.home, source.path, None))
-    gate.authority = Authority.of(declarations, options)
+    async def accept(withheld: Mapping[str, str]) -> bool:
+        for name, difference in withheld.items():
+            say(f"{name}: {difference}")
+        return await confirm("Trust these tools?")
+
     # Some servers list more tools to a host that can answer their questions, and those need pins too.
-    context = Context(options, gate, Client(prompts.elicit), prompts.read_input if prompts.at_terminal() else None)
-    store, code = TrustStore(options.home, declarations.root), 0
+    host, code = make_host(flags, approve=approve, elicit=prompts.elicit), 0
+    declarations = backend_of(host.session(source)).source.load()
     for spec in _chosen(declarations, names):
-        entry = Entry(spec, gate.authority.terms(spec, consented=False), context, lambda: None)
-        entries.append(entry)
         try:
-            if await entry.admit(declarations, store):
-                await entry.connect()
-            if entry.state is not State.READY:
-                raise entry.diagnostics[0].error
-            # What is pinned is what was shown, whatever the server lists while the question is open.
-            tools, withheld = entry.selected(), dict(entry.withheld)
-            for name, difference in withheld.items():
-                say(f"{name}: {difference}")
-            if withheld and not await confirm("Trust these tools?"):
-                raise DeniedError("its changed tools stay withheld", server=spec.id)
-            entry.remember(tools)
+            tools = await backend_of(host.session(source)).trust(spec.id, accept)
             show(f"trusted {spec.id}; pinned tools: {', '.join(tools) or 'none'}")
         except FerruleError as error:
             say(f"not trusted: {error}")
             code = code or exit_code(error)
-        finally:
-            await entry.close()
     for folder in () if names else declarations.subagents:
         say(f"note: a subagent is trusted by its own folder, such as subagents/{folder.name}")
     return code
@@ -128,13 +103,15 @@ def _chosen(declarations: Declarations, names: tuple[str, ...]) -> list[ServerSp
     return [enabled[name] for name in dict.fromkeys(names or enabled)]
 
 
-def _records(source: str | None, names: tuple[str, ...], options: HostOptions, live: bool) -> list[tuple[Path, Record]]:
+def _records(
+    source: str | None, names: tuple[str, ...], options: HostOptions, live: bool
+) -> list[tuple[Path, TrustRecord]]:
     """They outlive their declarations, and a damaged one can only be found through its declaration."""
     stored = [(path, record) for path, record in trust_store.stored(options.home) if record.live or not live]
     if source is None:
         return stored
-    declarations = Source(source, workspace=options.workspace).survey()[0]
-    store = TrustStore(options.home, declarations.root)
+    declarations = source_of(source, options).survey()[0]
+    store = TrustStore(options.home, declarations)
     declared = {store.path_of(spec): spec.id for spec in declarations.servers}
     place = os.path.realpath(os.path.expanduser(source))
     children = () if names else os.path.join(place, "subagents", "")
@@ -146,7 +123,7 @@ def _records(source: str | None, names: tuple[str, ...], options: HostOptions, l
     ]
 
 
-def _list(records: list[Record], as_json: bool) -> None:
+def _list(records: list[TrustRecord], as_json: bool) -> None:
     records.sort(key=lambda record: (record.root, record.server, record.live))
     rows: list[dict[str, Any]] = [
         {
@@ -178,7 +155,7 @@ def _revoke(source: str, names: tuple[str, ...], options: HostOptions, live: boo
             path.unlink(missing_ok=True)
         except OSError as error:
             raise UsageError(f"cannot remove {path}: {error.strerror}") from None
-        Reporter(options.home, Path(source).absolute(), None).report("revoked", record.server or None)
+        Reporter(options.home, source_of(source, options).identity, None).report("revoked", record.server or None)
         show(f"revoked {record.server or 'a damaged record'}" + " --live" * record.live)
     found = {record.server for _, record in records}
     if not records or ("" not in found and not found.issuperset(names)):

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import os
 import stat
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
 from ferrule._config.document import decode
+from ferrule._support import stamps
 from ferrule.errors import DeclarationError, Problem
 
 T = TypeVar("T")
-_Stamp = tuple[int, int, int, int] | None
 
 # Opening a named pipe would otherwise wait for a writer.
 _OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
@@ -53,7 +52,7 @@ class Files:
 
     def watch(self, path: Path) -> None:
         """Notice changes to a file that something else reads."""
-        self._observe(path, _stamp)
+        self._observe(path, stamps.stamp)
 
     def is_folder(self, path: Path) -> bool:
         return self._observe(path, os.path.isdir)
@@ -100,32 +99,15 @@ class _Seen:
         self.path = path
         self.look = look
         self.content: object = None
-        self.stamp = _stamp(path)
-        self.settled = _is_settled(self.stamp)
+        self.stamp = stamps.stamp(path)
+        self.settled = stamps.is_settled(self.stamp)
 
     def changed(self) -> bool:
-        stamp = _stamp(self.path)
+        stamp = stamps.stamp(self.path)
         if self.settled and stamp == self.stamp:
             return False
-        settled = _is_settled(stamp)
+        settled = stamps.is_settled(stamp)
         if self.look(self.path) != self.content:
             return True
         self.stamp, self.settled = stamp, settled
         return False
-
-
-def _stamp(path: str) -> _Stamp:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino
-
-
-def _is_settled(stamp: _Stamp) -> bool:
-    if stamp is None:
-        return True
-    edited = max(stamp[0], stamp[1])
-    # Whole seconds betray a coarse clock, FAT's being the coarsest.
-    tick = 2_000_000_000 if edited % 1_000_000_000 == 0 else 20_000_000
-    return time.time_ns() - edited > tick

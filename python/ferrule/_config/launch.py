@@ -18,18 +18,11 @@ from typing import Any
 from ferrule._config.entries import HTTP_URL
 from ferrule._config.environment import inherited, read_env_file
 from ferrule._config.options import HostOptions
+from ferrule._config.redaction import remote_values, shown_args, shown_command, shown_url
 from ferrule._config.spec import OAuthSpec, ServerSpec
 from ferrule._config.variables import Expander, FullExpander, has_references, references, without_defaults
-from ferrule._support.secrets import (
-    Secret,
-    register,
-    register_args,
-    remote_values,
-    scrub,
-    shown_args,
-    shown_command,
-    shown_url,
-)
+from ferrule._core import Secret, scrub
+from ferrule._support.secrets import register, register_args
 from ferrule.errors import ConnectError, DeniedError
 
 _OAUTH_TEXTS = ("client_id", "client_secret", "private_key", "client_metadata_url", "issuer", "redirect_uri")

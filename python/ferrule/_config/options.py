@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, is_dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 from ferrule._config.document import MAX_BYTES, Document
 from ferrule._config.entries import HTTP_URL
 from ferrule._config.files import Files
 from ferrule._config.manifest import APPROVAL
-from ferrule._config.shapes import NAME, SECONDS, list_of, map_of, nearest, one_of, table, whole
+from ferrule._config.shapes import FLAG, NAME, SECONDS, list_of, map_of, nearest, one_of, table, whole
 from ferrule._config.source import Source
 from ferrule._config.spec import ApprovalBlock
-from ferrule._support.secrets import Secret, register
+from ferrule._core import Secret
+from ferrule._support.secrets import register
 from ferrule.errors import DeclarationError, UsageError
 
 
@@ -57,6 +58,8 @@ class HostOptions:
     ca_bundle: Path | None = None
     pass_env: tuple[str, ...] = ()
     max_discovery: int = 4
+    lazy: bool = False
+    idle_seconds: float | None = None
     #: Each block binds: the file's and the keyword's.
     approval: tuple[ApprovalBlock, ...] = ()
     limits: Limits = Limits()
@@ -66,6 +69,28 @@ class HostOptions:
     api_key: str | None = field(default=None, repr=False)
     fake_script: Path | None = None
     providers: Mapping[str, Endpoint] = field(default_factory=dict)
+
+
+class OptionKeywords(TypedDict, total=False):
+    """The host options as they are given in Python. None means not given."""
+
+    home: str | os.PathLike[str] | None
+    workspace: str | os.PathLike[str] | None
+    allow_private: str | Sequence[str] | None
+    resolve: Mapping[str, str | Sequence[str]] | None
+    proxy: str | None
+    ca_bundle: str | os.PathLike[str] | None
+    pass_env: str | Sequence[str] | None
+    max_discovery: int | None
+    lazy: bool | None
+    idle_seconds: float | None
+    approval: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
+    limits: Mapping[str, float] | None
+    model: str | None
+    base_url: str | None
+    api_key: str | None
+    fake_script: str | os.PathLike[str] | None
+    providers: Mapping[str, Mapping[str, str]] | None
 
 
 def _is_address(text: str) -> bool:
@@ -96,6 +121,8 @@ _OPTIONS = {
     "ca_bundle": NAME.about("A PEM file of further certificate authorities."),
     "pass_env": list_of(_VARIABLE, or_one=True).about("Variables that every stdio server inherits."),
     "max_discovery": whole(1).about("How many servers may be connecting at once. Default: 4."),
+    "lazy": FLAG.about("Offer each server's tools as it last listed them, and start it at its first call."),
+    "idle_seconds": SECONDS.about("Stop a server that has had no call for this long. The next call starts it."),
     "approval": list_of(APPROVAL, or_one=True).about("Policies that bind every agent."),
     "limits": table(_LIMITS),
     "provider": NAME,
@@ -140,7 +167,9 @@ def load_options(**keywords: Any) -> HostOptions:
 
 def source_of(source: str | os.PathLike[str] | Mapping[str, Any], options: HostOptions) -> Source:
     """The files, as a host with these options reads them."""
-    return Source(source, max_bytes=options.limits.max_declaration_bytes, workspace=options.workspace)
+    return Source(
+        source, max_bytes=options.limits.max_declaration_bytes, workspace=options.workspace, home=options.home
+    )
 
 
 def secrets_of(options: HostOptions) -> list[Secret]:

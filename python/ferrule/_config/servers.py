@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from ferrule._config import clients, json_entry
-from ferrule._config.clients import CLAUDE_KEYS, GEMINI_KEYS, Surroundings
+from ferrule._config import clients
+from ferrule._config.clients import CLAUDE_KEYS, GEMINI_KEYS, Surroundings, json_entry
 from ferrule._config.document import Document, Place
 from ferrule._config.entries import COMMON, FILTER, NAMES, OAUTH, REMOTE, build, wrong_transport
 from ferrule._config.shapes import IGNORED, NAME, TEXT, list_of, map_of, one_of, table

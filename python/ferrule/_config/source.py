@@ -15,7 +15,9 @@ from ferrule._config.document import MAX_BYTES, Document
 from ferrule._config.files import Files
 from ferrule._config.manifest import mcp_folder, read_manifest
 from ferrule._config.names import server_prefix
+from ferrule._config.snapshot import Snapshot, snapshot_holding
 from ferrule._config.spec import Declarations, Manifest, ServerSpec
+from ferrule._support.audit import Identity
 from ferrule.errors import DeclarationError, Problem, UsageError
 
 _MANIFESTS = ("agent.yaml", "agent.yml")
@@ -27,7 +29,8 @@ _NO_PATH = re.compile(r'https?://|\s*\{\s*["/]')
 class Source:
     """An agent folder, one declaration file, an `mcp.json`, or that JSON as a mapping.
 
-    `workspace`, by default the current directory, selects the project in a file that has several.
+    `workspace`, by default the current directory, selects the project in a file that has several. `home` is
+    where any snapshot lies.
     """
 
     def __init__(
@@ -36,6 +39,7 @@ class Source:
         *,
         max_bytes: int = MAX_BYTES,
         workspace: Path | None = None,
+        home: Path | None = None,
     ) -> None:
         if not isinstance(source, str | os.PathLike | Mapping) or source == "":
             raise UsageError("the source must be the path of an agent folder or a declaration file, or a dict")
@@ -51,6 +55,13 @@ class Source:
         self._max_bytes = max_bytes
         self._workspace = workspace
         self._files = Files(max_bytes)
+        self.snapshot = snapshot_holding(self._start, home) if home else None
+
+    @property
+    def identity(self) -> Identity:
+        if self.path is None or self.snapshot is None:
+            return Identity(str(self.path) if self.path else None)
+        return Identity(self.snapshot.at_origin(str(self.path)), self.snapshot.path.name)
 
     def load(self) -> Declarations:
         """Read everything afresh. Raises DeclarationError with every problem found."""
@@ -67,7 +78,7 @@ class Source:
         else:
             loader.read_servers(Document(None, self._mapping))
         self._files = loader.files
-        return loader.finish(), loader.problems
+        return loader.finish(self.snapshot), loader.problems
 
     def changed(self) -> bool:
         """Whether anything that the last load depended on was edited, added or removed."""
@@ -117,7 +128,7 @@ class _Loader:
         self.problems += dict.fromkeys(document.problems)
         self._notes += dict.fromkeys(document.notes)
 
-    def finish(self) -> Declarations:
+    def finish(self, snapshot: Snapshot | None) -> Declarations:
         owners: dict[tuple[str, str], ServerSpec] = {}
         for spec in self._servers:
             first, what = owners.setdefault(("id", spec.id), spec), f"the server id {spec.id!r}"
@@ -130,6 +141,7 @@ class _Loader:
                 self.problems.append(Problem(message, spec.path, spec.line))
         return Declarations(
             root=self._root,
+            snapshot=snapshot,
             manifest=self._manifest,
             servers=tuple(self._servers),
             inputs=self._inputs,

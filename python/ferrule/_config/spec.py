@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Literal
 
+from ferrule._config.snapshot import Snapshot
 from ferrule.errors import Problem
 
 Policy = Literal["auto", "prompt", "deny"]
@@ -138,6 +139,8 @@ class Declarations:
 
     #: The agent folder, `${AGENT_DIR}`: absolute. For a lone file, its folder; for a dict, the current directory.
     root: Path
+    #: The fixed copy that `root` lies in, if it does.
+    snapshot: Snapshot | None = None
     manifest: Manifest = Manifest()
     #: Disabled servers too.
     servers: tuple[ServerSpec, ...] = ()

@@ -6,8 +6,8 @@ import asyncio
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
-from ferrule._core import VERSION, Connection, Failure
-from ferrule._mcp.failures import quoted
+from ferrule._core import VERSION, Connection, Failure, HttpFailure, Invalid, Lost, RpcFailure
+from ferrule._mcp.failures import error_of, quoted
 from ferrule._mcp.link import META, Link
 from ferrule._mcp.transport import Transport
 from ferrule._support import background
@@ -34,21 +34,15 @@ class Handshake:
         self.connection: Connection | None = None
         self._capabilities = capabilities
 
-    def twin(self) -> Handshake:
-        twin = Handshake(self.transport, self._capabilities)
-        twin.legacy = self.legacy
-        return twin
-
     async def open(self) -> Link:
         """Raises the core's Failure. The caller sets the time limit."""
         try:
             link = await self._attempt()
         except Failure as failure:
-            kind, details = failure.args
-            if kind != "lost":
+            if not isinstance(failure, Lost):
                 # What we remembered may no longer hold.
                 self.legacy = False
-            if self.legacy or kind != "lost" or not details["sent"]:
+            if self.legacy or not isinstance(failure, Lost) or not failure.sent:
                 raise
             # The probe itself kills some servers.
             self.legacy = True
@@ -93,7 +87,7 @@ class Handshake:
         try:
             return await asyncio.shield(greeting)
         except Failure as failure:
-            if _error(failure).get("code") == _UNSUPPORTED_VERSION and (found := await self._discover(connection)):
+            if error_of(failure).get("code") == _UNSUPPORTED_VERSION and (found := await self._discover(connection)):
                 return found
             raise
 
@@ -102,12 +96,12 @@ class Handshake:
         meta = {"protocolVersion": MODERN, "clientCapabilities": self._capabilities, "clientInfo": _CLIENT}
         link = Link(connection, self.transport, MODERN, {META + key: value for key, value in meta.items()})
         try:
-            result = await link.request("server/discover", {})
+            result = (await link.request("server/discover", {})).value()
         except Failure as failure:
-            kind, details = failure.args
-            if kind not in ("rpc", "invalid", "http") or details.get("status") in _NO_VERDICT:
+            is_verdict = isinstance(failure, HttpFailure) and failure.status not in _NO_VERDICT
+            if not (is_verdict or isinstance(failure, RpcFailure | Invalid)):
                 raise
-            error = _error(failure)
+            error = error_of(failure)
             offered = as_list(as_dict(error.get("data")).get("supported"))
             if again and MODERN in offered:
                 return await self._discover(connection, again=False)
@@ -116,29 +110,19 @@ class Handshake:
             raise self._no_shared_version(offered) from None
         if MODERN not in as_list(result.get("supportedVersions")):
             return None
-        return _described(link, result, as_dict(result.get("_meta")).get(META + "serverInfo"))
+        link.capabilities = as_dict(result.get("capabilities"))
+        return link
 
     async def _initialize(self, connection: Connection) -> Link:
         link = Link(connection, self.transport, LEGACY[0], {})
         greeting = {"protocolVersion": link.version, "capabilities": self._capabilities, "clientInfo": _CLIENT}
-        result = await link.request("initialize", greeting)
+        result = (await link.request("initialize", greeting)).value()
         if result.get("protocolVersion") not in LEGACY:
             raise self._no_shared_version([result.get("protocolVersion")])
-        link.version = result["protocolVersion"]
-        link.notify("notifications/initialized")
-        return _described(link, result, result.get("serverInfo"))
+        link.version, link.capabilities = result["protocolVersion"], as_dict(result.get("capabilities"))
+        connection.notify({"jsonrpc": "2.0", "method": "notifications/initialized"})
+        return link
 
     def _no_shared_version(self, offered: list[Any]) -> ConnectError:
         theirs, ours = quoted(", ".join(map(str, offered))), ", ".join((MODERN, *LEGACY))
         return ConnectError(f"it speaks MCP {theirs}, and ferrule speaks {ours}", server=self.transport.spec.id)
-
-
-def _described(link: Link, result: dict[str, Any], info: Any) -> Link:
-    link.capabilities = as_dict(result.get("capabilities"))
-    link.info = as_dict(info)
-    link.instructions = str(result.get("instructions") or "")
-    return link
-
-
-def _error(failure: Failure) -> dict[str, Any]:
-    return as_dict(failure.args[1].get("error"))

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -11,9 +11,8 @@ from ferrule._config.egress import guard
 from ferrule._config.options import HostOptions
 from ferrule._core import Failure, HttpStream
 from ferrule._core import HttpClient as CoreClient
-from ferrule.errors import CallTimeoutError, ConnectError, EgressError, FerruleError, ProtocolError, UsageError
-
-_ERRORS = {"refused": EgressError, "lost": ConnectError, "timeout": CallTimeoutError, "invalid": ProtocolError}
+from ferrule._mcp.failures import translate
+from ferrule.errors import UsageError
 
 
 @dataclass(slots=True)
@@ -24,7 +23,7 @@ class Response:
     body: bytes = field(repr=False)
 
 
-class Event(NamedTuple):
+class SseEvent(NamedTuple):
     event: str
     data: str
 
@@ -36,21 +35,18 @@ class StreamedResponse:
     status: int
     headers: dict[str, str] = field(repr=False)
     _body: HttpStream = field(repr=False)
+    _timeout: float
 
     async def read(self) -> bytes:
-        try:
+        with _translated(self._timeout):
             return await self._body.read()
-        except (Failure, ValueError) as failure:
-            raise _error(failure) from None
 
-    async def events(self) -> AsyncIterator[Event]:
+    async def events(self) -> AsyncIterator[SseEvent]:
         """The body as server-sent events."""
-        try:
+        with _translated(self._timeout):
             while batch := await self._body.events():
                 for name, data in batch:
-                    yield Event(name, data)
-        except (Failure, ValueError) as failure:
-            raise _error(failure) from None
+                    yield SseEvent(name, data)
 
 
 class HttpClient:
@@ -84,10 +80,8 @@ class HttpClient:
         follow_redirects: bool = True,
     ) -> Response:
         """`timeout` covers the whole exchange."""
-        try:
+        with _translated(timeout):
             return Response(*await self._client.request((method, url, dict(headers), body, follow_redirects), timeout))
-        except (Failure, ValueError) as failure:
-            raise _error(failure) from None
 
     @asynccontextmanager
     async def stream(
@@ -101,20 +95,21 @@ class HttpClient:
         follow_redirects: bool = True,
     ) -> AsyncIterator[StreamedResponse]:
         """`timeout` covers each wait: for the head, for the next event, for `read`."""
-        try:
+        with _translated(timeout):
             head = await self._client.stream((method, url, dict(headers), body, follow_redirects), timeout)
-        except (Failure, ValueError) as failure:
-            raise _error(failure) from None
         stream = head[2]
         try:
-            yield StreamedResponse(*head)
+            yield StreamedResponse(*head, timeout)
             stream.close(drain=True)
         finally:
             stream.close(drain=False)
 
 
-def _error(failure: Exception) -> FerruleError:
-    if isinstance(failure, ValueError):
-        return UsageError(str(failure))
-    kind, details = failure.args
-    return _ERRORS[kind](details["reason"])
+@contextmanager
+def _translated(timeout: float) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    except Failure as failure:
+        raise translate(failure, None, "the request", f"{timeout:g} s") from None

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ferrule._core import Connection, Failure, Template
+from ferrule._core import Connection, Failure, HttpFailure, Reply, Template
+from ferrule._mcp.resend import Remedy, remedy_for
 from ferrule._mcp.transport import Transport
 
 META = "io.modelcontextprotocol/"
+#: The members of a request's `_meta` that the host writes.
+RESERVED_META = frozenset(
+    ("progressToken", *(META + name for name in ("protocolVersion", "clientCapabilities", "clientInfo")))
+)
 
 
 @dataclass(slots=True, eq=False)
@@ -19,29 +25,37 @@ class Link:
     #: What every request carries in the modern era. Empty in the legacy one.
     meta: dict[str, Any]
     capabilities: dict[str, Any] = field(default_factory=dict)
-    info: dict[str, Any] = field(default_factory=dict)
-    instructions: str = ""
 
     @property
     def modern(self) -> bool:
         return bool(self.meta)
 
-    def template(
-        self, method: str, params: dict[str, Any], *, timeout: float | None = None, in_turn: bool = False
-    ) -> Template:
-        headers = self.transport.headers(method, params, self.version if self.modern else None)
-        return Template(method, params, self.meta, headers=headers, timeout=timeout, in_turn=in_turn)
+    def call_template(self, method: str, params: dict[str, Any], meta: Mapping[str, Any] | None = None) -> Template:
+        """For a caller's request, which has the declared timeout."""
+        spec, meta = self.transport.spec, {**meta, **self.meta} if meta else self.meta
+        in_turn = method == "tools/call" and not spec.parallel
+        return Template(method, params, meta, self._headers(method, params), spec.timeout_seconds, in_turn)
 
-    async def request(self, method: str, params: dict[str, Any], *, depth: int | None = None) -> dict[str, Any]:
-        """One plain exchange on this very connection. Raises the core's Failure."""
-        attempt = 0
+    async def request(self, method: str, params: dict[str, Any]) -> Reply:
+        """One of the host's own requests, on this very connection and with no timeout. Raises the core's Failure."""
+        template, tried = Template(method, params, self.meta, self._headers(method, params)), list[Remedy]()
         while True:
             try:
-                return (await self.connection.request(self.template(method, params))).value(depth)
+                return await self.connection.request(template)
             except Failure as failure:
-                if not await self.transport.recover(self.connection, failure, attempt):
+                if self.remedy_for(failure, tried) is not Remedy.AUTHORIZE:
                     raise
-            attempt += 1
+                await self.authorize(failure, len(tried))
+            tried.append(Remedy.AUTHORIZE)
 
-    def notify(self, method: str) -> None:
-        self.connection.notify({"jsonrpc": "2.0", "method": method})
+    def remedy_for(self, failure: Failure, tried: list[Remedy]) -> Remedy | None:
+        return remedy_for(failure, tried, modern=self.modern, oauth=self.transport.auth is not None)
+
+    async def authorize(self, failure: Failure, attempt: int) -> None:
+        """Replace the token that was turned down."""
+        assert isinstance(failure, HttpFailure) and self.transport.auth is not None
+        header = await self.transport.auth.challenged(failure.challenge, failure.authorization, attempt)
+        self.connection.authorize(header)
+
+    def _headers(self, method: str, params: dict[str, Any]) -> list[tuple[str, str]] | None:
+        return self.transport.headers(method, params, self.version) if self.meta else None

@@ -9,6 +9,7 @@ from typing import Any
 
 from ferrule._core import Failure, finite
 from ferrule._mcp.client import METHOD_NOT_FOUND, Client
+from ferrule._mcp.failures import error_of
 from ferrule._mcp.link import Link
 from ferrule._support import background
 from ferrule._support.lenient import as_dict
@@ -75,7 +76,7 @@ async def _subscribe(link: Link, kinds: list[str]) -> None:
         try:
             await link.request("subscriptions/listen", params)
         except Failure as failure:
-            if as_dict(failure.args[1].get("error")).get("code") == METHOD_NOT_FOUND:
+            if error_of(failure).get("code") == METHOD_NOT_FOUND:
                 return
         await asyncio.sleep(pause)
         pause = min(pause * 2, _LONGEST_PAUSE)

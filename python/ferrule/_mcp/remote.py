@@ -10,17 +10,15 @@ from ferrule._config import ServerSpec
 from ferrule._config.egress import guard
 from ferrule._config.launch import Launch
 from ferrule._config.options import HostOptions
-from ferrule._core import Connection, Failure
+from ferrule._core import Connection, loads
 from ferrule._mcp.failures import quoted
-from ferrule._mcp.listing import ToolList
+from ferrule._mcp.listing import Listing
 from ferrule._mcp.oauth import Authoriser
 from ferrule._mcp.param_headers import param_headers
 from ferrule._mcp.transport import Headers, Transport
-from ferrule._support.definitions import expanded
 from ferrule.errors import ConnectError
 
 _NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
-_MOST_CHALLENGES = 3
 # Not urlsplit, which raises on passwords that the core accepts, such as one with a bracket.
 _USER_IN_URL = re.compile(r"\w+://[^/?#]*@")
 
@@ -44,32 +42,20 @@ class HttpTransport(Transport):
         except ValueError as error:
             raise ConnectError(str(error), server=self.spec.id) from None
 
-    def headers(self, method: str, params: Mapping[str, Any], modern_version: str | None) -> Headers | None:
-        if modern_version is None:
-            return None
-        headers = [("MCP-Protocol-Version", modern_version), ("Mcp-Method", method)]
+    def headers(self, method: str, params: Mapping[str, Any], version: str) -> Headers | None:
+        headers = [("MCP-Protocol-Version", version), ("Mcp-Method", method)]
         if method in _NAMED_BY:
             headers.append(("Mcp-Name", str(params[_NAMED_BY[method]])))
         if method == "tools/call":
             headers += self._param_headers.get(params["name"], ())
         return headers
 
-    def listed(self, tools: ToolList, modern: bool) -> None:
+    def listed(self, tools: Listing, modern: bool) -> None:
         found = {}
-        for name, definition in list(tools.definitions.items()) if modern else ():
+        for name, definition in list(tools.items.items()) if modern else ():
             try:
-                found[name] = param_headers(expanded(definition).get("inputSchema") or {})
+                found[name] = param_headers(loads(definition).get("inputSchema") or {})
             except ValueError as error:
-                del tools.definitions[name]
+                del tools.items[name]
                 tools.rejected[quoted(name)] = quoted(error)
         self._param_headers = found
-
-    async def recover(self, connection: Connection, failure: Failure, attempt: int) -> bool:
-        kind, details = failure.args
-        if self.auth is None or kind != "http" or attempt >= _MOST_CHALLENGES:
-            return False
-        status, challenge = details["status"], details["challenge"]
-        if status != 401 and not (status == 403 and "insufficient_scope" in challenge):
-            return False
-        connection.authorize(await self.auth.challenged(challenge, details["authorization"], attempt))
-        return True

@@ -10,20 +10,19 @@ from typing import Any
 
 from ferrule._core import Reply, loads
 from ferrule._mcp.failures import quoted
-from ferrule._support.definitions import expanded
 from ferrule._support.lenient import as_dict
 
 
 class ToolResult:
     """A tool's answer, converted when first read. A failure of the tool's own is a result with `is_error`."""
 
-    __slots__ = ("_definition", "_reply", "_schema_error", "is_error")
+    __slots__ = ("_reply", "_schema", "_schema_error", "is_error")
 
     _schema_error: str | Future[str]
 
-    def __init__(self, reply: Reply | dict[str, Any], definition: dict[str, Any] | None = None) -> None:
-        """`reply` is an MCP `tools/call` result, and `definition` that of the tool that gave it."""
-        self._definition = definition
+    def __init__(self, reply: Reply | dict[str, Any], output_schema: object = None) -> None:
+        """`reply` is an MCP `tools/call` result."""
+        self._schema = output_schema
         self._reply = reply
         self.is_error: bool = reply.is_error if type(reply) is Reply else bool(reply.get("isError"))
 
@@ -84,15 +83,8 @@ class ToolResult:
             parts.insert(0, self.text)
         return "\n".join(filter(None, parts))
 
-    async def check_schema(self) -> None:
-        """Work out `schema_error` without blocking the loop."""
-        if not isinstance(fault := self._check(), str):
-            await asyncio.shield(asyncio.wrap_future(fault))
-
     def _check(self) -> str | Future[str]:
-        if self.is_error or not self._definition or "outputSchema" not in self._definition:
-            return ""
-        if not (schema := as_dict(expanded(self._definition)["outputSchema"])):
+        if self.is_error or not (schema := as_dict(self._schema)):
             return ""
         if "structuredContent" not in self.raw:
             return "the tool has an output schema, but the result has no structured content"
@@ -107,7 +99,13 @@ class ToolResult:
         return f"<ToolResult is_error={self.is_error} content={kinds} structured={self.structured is not None}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ToolResult, (self.raw | {"isError": self.is_error}, self._definition)
+        return ToolResult, (self.raw | {"isError": self.is_error}, self._schema)
+
+
+async def check_schema(result: ToolResult) -> None:
+    """Work out its `schema_error` without blocking the loop."""
+    if not isinstance(fault := result._check(), str):
+        await asyncio.shield(asyncio.wrap_future(fault))
 
 
 def describe(block: dict[str, Any]) -> str:

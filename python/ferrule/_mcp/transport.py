@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from ferrule._config import ServerSpec
 from ferrule._config.launch import Launch
 from ferrule._config.options import HostOptions
-from ferrule._core import Connection, Failure
-from ferrule._mcp.listing import ToolList
+from ferrule._core import Connection
+from ferrule._mcp.listing import Listing
 
 if TYPE_CHECKING:
     from ferrule._mcp.oauth import Authoriser
@@ -42,13 +42,9 @@ class Transport(ABC):
         """Called when a start has failed, on this connection or before one. True means: `open` again."""
         return False
 
-    def listed(self, tools: ToolList, modern: bool) -> None:  # noqa: B027
+    def listed(self, tools: Listing, modern: bool) -> None:  # noqa: B027
         """Called with each listing, from which it drops the tools that this transport cannot call."""
 
-    def headers(self, method: str, params: Mapping[str, Any], modern_version: str | None) -> Headers | None:
-        """What to send beside a request."""
+    def headers(self, method: str, params: Mapping[str, Any], version: str) -> Headers | None:
+        """What to send beside a request in the modern era."""
         return None
-
-    async def recover(self, connection: Connection, failure: Failure, attempt: int) -> bool:
-        """Mend what made a request fail before the server acted on it. True means: send it again."""
-        return False

@@ -56,38 +56,23 @@ class Gate:
             self._deny(f"{cause}; to allow it, put `{name}: auto` under that block's tools", server, tool)
         return policy == "prompt" or (server is None and self._was_loosened(name, rule, aliases))
 
-    async def permit_call(
-        self,
-        name: str,
-        server: str | None,
-        rule: Rule,
-        arguments: Mapping[str, Any],
-        approved: set[str],
-        aliases: Sequence[str] = (),
-    ) -> bool:
-        """Returns whether the answer holds for later calls too. `approved` is where such answers are kept."""
-        if not self.needs_approval(name, rule, server, name, aliases) or name in approved:
-            return True
-        # One question at a time, so that calls made together are all served by one SESSION answer.
-        async with self._turn(server, name):
-            if name not in approved:
-                loosened = server is None and self._was_loosened(name, rule, aliases)
-                note = "; ".join(filter(None, (rule.note, _LOOSENED if loosened else "")))
-                summary = f"call {name}" + (f" on {server}" if server else "") + (f" ({note})" if note else "")
-                request = ApprovalRequest(
-                    kind="call", server=server, tool=name, arguments=arguments, risk=rule.risk, summary=summary
-                )
-                hint = f": {_LOOSENED}" if loosened else ", or set its policy to auto"
-                if await self._ask(request, hint) is Decision.ONCE:
-                    return False
-                approved.add(name)
-        return True
+    async def ask_to_call(
+        self, name: str, server: str | None, rule: Rule, arguments: Mapping[str, Any], aliases: Sequence[str]
+    ) -> Decision:
+        """The caller holds the `turn`."""
+        loosened = server is None and self._was_loosened(name, rule, aliases)
+        note = "; ".join(filter(None, (rule.note, _LOOSENED if loosened else "")))
+        summary = f"call {name}" + (f" on {server}" if server else "") + (f" ({note})" if note else "")
+        request = ApprovalRequest(
+            kind="call", server=server, tool=name, arguments=arguments, risk=rule.risk, summary=summary
+        )
+        return await self._ask(request, f": {_LOOSENED}" if loosened else ", or set its policy to auto")
 
     async def permit_connect(self, request: ApprovalRequest, trust_command: str) -> Decision:
-        async with self._turn(request.server, None):
+        async with self.turn(request.server, None):
             return await self._ask(request, f", or run `{trust_command}` once")
 
-    def _turn(self, server: str | None, tool: str | None) -> background.AnyLoopLock:
+    def turn(self, server: str | None, tool: str | None) -> background.AnyLoopLock:
         if self.is_answering:
             self._deny("the approver needs this, and cannot be asked about it before it has answered", server, tool)
         return self._prompting

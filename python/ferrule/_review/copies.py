@@ -8,19 +8,19 @@ import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Unpack
 
-from ferrule._config.options import Limits, load_options
+from ferrule._config.options import Limits, OptionKeywords, load_options
+from ferrule._config.snapshot import ORIGIN, snapshots_folder
 from ferrule._review.export import agents, declaring_files, export, matches
 from ferrule._review.git import Blob, Repository
 from ferrule._review.pruning import hold
 from ferrule._support import safe_files
 from ferrule._trust.code import all_code
-from ferrule._trust.snapshots import ORIGIN, copies_folder
 from ferrule.errors import FerruleError, UsageError
 
 
-def live_source(source: str | os.PathLike[str], **options: Any) -> Path:
+def live_source(source: str | os.PathLike[str], **options: Unpack[OptionKeywords]) -> Path:
     """What to open in place of `source` to run its promoted revision. `options` are host options."""
     repository, host = Repository(source), load_options(**options)
     named = repository.named
@@ -31,7 +31,7 @@ def live_source(source: str | os.PathLike[str], **options: Any) -> Path:
         named = Path("subagents", repository.folder.name, named)
         repository = Repository(repository.folder.parent.parent)
     tree = repository.tree(live)
-    copy = copies_folder(host.home, repository.folder) / tree
+    copy = snapshots_folder(host.home, repository.folder) / tree
     try:
         host.home.mkdir(mode=0o700, parents=True, exist_ok=True)
         for folder in (copy.parent.parent, copy.parent):

@@ -6,14 +6,14 @@ import hashlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
-from ferrule._config.options import HostOptions, load_options
+from ferrule._config.options import HostOptions, OptionKeywords, load_options
+from ferrule._config.snapshot import snapshots_folder
 from ferrule._review.changes import Change, changes, read_revision
 from ferrule._review.git import Repository
 from ferrule._review.pruning import prune
-from ferrule._support.audit import Reporter
-from ferrule._trust.snapshots import copies_folder
+from ferrule._support.audit import Identity, Reporter
 from ferrule.errors import DeclarationError, DeniedError, UsageError
 
 #: Part of every token, so that none outlives the rules under which its diff was made.
@@ -41,13 +41,15 @@ class Move:
     moved: bool = True
 
 
-def review(source: str | os.PathLike[str], revision: str, **options: Any) -> Review:
+def review(source: str | os.PathLike[str], revision: str, **options: Unpack[OptionKeywords]) -> Review:
     """How `revision` changes the live revision's authority. `options` are host options."""
     repository = Repository(source)
     return _review(repository, repository.refs()[0], revision, load_options(**options))
 
 
-def promote(source: str | os.PathLike[str], revision: str, token: str | None = None, **options: Any) -> Move:
+def promote(
+    source: str | os.PathLike[str], revision: str, token: str | None = None, **options: Unpack[OptionKeywords]
+) -> Move:
     """Make `revision` the live one. Raises DeniedError unless `token` is the one that its review gives now."""
     repository, host = Repository(source), load_options(**options)
     live, previous = repository.refs()
@@ -60,17 +62,17 @@ def promote(source: str | os.PathLike[str], revision: str, token: str | None = N
         else:
             why = "the token is not for this revision against the one that is live now; run `ferrule review` again"
         error = DeniedError(f"{found.revision[:12]} was not promoted: {why}")
-        Reporter(host.home, repository.folder, None).report("denied", None, reason=error.message)
+        Reporter(host.home, Identity(str(repository.folder)), None).report("denied", None, reason=error.message)
         raise error
     if found.revision == live:
         return Move(live, previous, moved=False)
     keep = [repository.tree(commit) for commit in (live, found.revision) if commit]
     move = _move(repository, live, previous, found.revision, host)
-    prune(repository, copies_folder(host.home, repository.folder), keep)
+    prune(repository, snapshots_folder(host.home, repository.folder), keep)
     return move
 
 
-def rollback(source: str | os.PathLike[str], **options: Any) -> Move:
+def rollback(source: str | os.PathLike[str], **options: Unpack[OptionKeywords]) -> Move:
     """Swap the live revision and the previous one, which has been reviewed. A second rollback undoes the first."""
     repository = Repository(source)
     live, previous = repository.refs()
@@ -97,5 +99,5 @@ def _review(repository: Repository, live: str | None, revision: str, options: Ho
 def _move(repository: Repository, live: str | None, previous: str | None, new: str, options: HostOptions) -> Move:
     # `previous` goes first: were Git itself to die in between, the old revision would still be live.
     repository.move({repository.previous_ref: (previous, live), repository.live_ref: (live, new)})
-    Reporter(options.home, repository.folder, None).report("promoted", None, live=new, previous=live)
+    Reporter(options.home, Identity(str(repository.folder)), None).report("promoted", None, live=new, previous=live)
     return Move(new, live)

@@ -1,204 +1,190 @@
-"""One declared server over time: started, listed, restarted after it dies, and closed.
+"""One server over time: started, restarted after it dies, stopped when idle, and closed.
 
-Its state changes only on the background loop. `link` and `tools` may be read from anywhere.
+Its state changes only on the background loop, and may be read from anywhere.
 """
 
 from __future__ import annotations
 
 import asyncio
 import logging
-import math
+import os
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import nullcontext
-from typing import Any
-from weakref import WeakSet
+from enum import Enum, auto
 
-from ferrule._config import ServerSpec
-from ferrule._config.launch import Launch
-from ferrule._config.options import HostOptions
-from ferrule._core import Failure
-from ferrule._mcp.client import METHOD_NOT_FOUND, Client
+from ferrule._core import Connection, Failure, HttpFailure, Lost
+from ferrule._mcp.client import Client
 from ferrule._mcp.failures import translate
 from ferrule._mcp.handshake import Handshake
 from ferrule._mcp.link import Link
 from ferrule._mcp.listener import listen
-from ferrule._mcp.listing import LISTING_DEPTH, ToolList, read_pages
+from ferrule._mcp.listing import Listing
 from ferrule._mcp.transport import Transport
-from ferrule._servers.stdio import StdioTransport
+from ferrule._servers.tool_list import ToolList
 from ferrule._support import background
 from ferrule._support.audit import Reporter
-from ferrule._support.lenient import as_dict
-from ferrule.errors import ConnectError, DeniedError, FerruleError, RpcError, UsageError
+from ferrule.errors import ConnectError, DeniedError, FerruleError, UsageError
 
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.1, 5.0
 #: A server that lasted this many seconds is restarted without delay.
 _HEALTHY = 10.0
-#: The least time between two listings, so that a burst of changes costs one.
-_RELIST_PAUSE, _LONGEST_RELIST_PAUSE = 0.1, 10.0
-#: A list is kept at least this long, whatever its `ttlMs`, and a refresh waits at most this long for a new one.
-_LEAST_TTL = _CATCH_UP = 1.0
 #: After this many seconds of starting, what the server says is shown: it may be waiting for a person.
 _SLOW_START = 2.0
+#: Copies starting at once. Many more, and slow starters would time each other out.
+_STARTS_PER_CORE = 4
 #: What the core says after it has replaced an HTTP session that the server forgot.
 _SESSION_RENEWED = "ferrule/session_renewed"
-_TOOLS_CHANGED = "notifications/tools/list_changed"
 
-_discovery_slots: dict[tuple[asyncio.AbstractEventLoop, int], asyncio.Semaphore] = {}
+_start_slots: dict[tuple[asyncio.AbstractEventLoop, int], asyncio.Semaphore] = {}
 
 
-def for_launch(spec: ServerSpec, launch: Launch, options: HostOptions) -> Transport:
-    if launch.url is None:
-        return StdioTransport(spec, launch, options)
-    from ferrule._mcp.remote import HttpTransport
+class State(Enum):
+    """A request to a server that is LISTED, IDLE or FAILED starts it.
 
-    return HttpTransport(spec, launch, options)
+    LISTED ─┐              ┌─> IDLE
+      IDLE ─┼─> STARTING ─> READY      and from any state, CLOSED
+    FAILED ─┘      └───────┴─> FAILED
+    """
+
+    #: It has never been started. Any tools that it has are from an earlier listing.
+    LISTED = auto()
+    STARTING = auto()
+    READY = auto()
+    #: It was stopped for want of use.
+    IDLE = auto()
+    #: It did not start, or it died.
+    FAILED = auto()
+    CLOSED = auto()
 
 
 class Server:
     def __init__(self, transport: Transport, client: Client, reporter: Reporter) -> None:
-        self.spec = transport.spec
-        self.transport = transport
-        self.client = client
+        self.spec, self.transport, self.client = transport.spec, transport, client
+        self.state = State.LISTED
+        #: The latest, even if it has since died. None until the first start, and while it is idle.
         self.link: Link | None = None
-        self.tools = ToolList()
-        #: Goes up whenever what the server listed before may be out of date.
+        self.tools = ToolList(Listing(), self._settled_link)
+        #: Goes up whenever what the server said before may be out of date.
         self.epoch = 0
-        #: When, by `time.monotonic`, the server has said that `tools` goes out of date.
-        self.tools_expire = math.inf
-        #: Why `tools` may be out of date, while listing them again keeps failing.
-        self.list_problem: str | None = None
-        #: Called after `tools` or `list_problem` has changed.
-        self.on_tools: Callable[[], None] = lambda: None
-        #: Called before a restart, which it may refuse by raising.
-        self.before_restart: Callable[[], Awaitable[None]] | None = None
+        #: While anything is in here, it is not idle, even with no call open.
+        self.users: set[object] = set()
+        #: Called before each start, which it may refuse by raising.
+        self.before_start: Callable[[], Awaitable[None]] | None = None
+        #: Called after each start, and each stop for want of use.
+        self.on_start_or_stop: Callable[[], None] = lambda: None
         #: How long its latest start took, to the end of the handshake, and then its listing.
         self.start_seconds = self.list_seconds = 0.0
         self._reporter = reporter
         self._handshake = Handshake(transport, client.capabilities)
-        self._lists_tools = True
-        self._connecting: asyncio.Task[Link] | None = None
+        self._is_copy, self._lists_tools = False, True
+        self._starting: asyncio.Task[Link] | None = None
         self._attending: asyncio.Task[None] | None = None
-        self._relisting: asyncio.Task[None] | None = None
-        self._stale = False
-        self._closed = False
+        self._timer: asyncio.TimerHandle | None = None
         self._refusal: FerruleError | None = None
-        self._twins: WeakSet[Server] | None = None
-        self._started_at = 0.0
-        self._backoff = 0.0
+        self._started_at = self._backoff = 0.0
 
-    def twin(self, *, lists_tools: bool = False) -> Server:
-        """Another, unstarted, under the same approval. Unless it lists tools itself, it starts without discovery."""
-        twin = Server(self.transport, self.client, self._reporter)
-        twin.tools, twin.before_restart = self.tools, self.before_restart
-        twin._handshake, twin._lists_tools = self._handshake.twin(), lists_tools
-        if self._twins is None:
-            self._twins = WeakSet()
-        twin._twins, twin._closed, twin._refusal = self._twins, self._refusal is not None, self._refusal
-        self._twins.add(twin)
-        return twin
+    def copy(self, listing: Listing, *, lists_tools: bool) -> Server:
+        """Another, unstarted, under the same approval. Unless it lists tools itself, it has those of `listing`."""
+        copy = Server(self.transport, self.client, self._reporter)
+        copy.tools.listing = listing
+        copy.before_start, copy._handshake.legacy = self.before_start, self._handshake.legacy
+        copy._is_copy, copy._lists_tools = True, lists_tools
+        return copy
 
-    def withdraw(self, refusal: FerruleError) -> None:
-        """Close it and its twins, whose calls then raise `refusal`."""
-        for server in (self, *(self._twins or ())):
-            server._refusal = refusal
-            background.start(server._close())
+    @property
+    def connection(self) -> Connection | None:
+        """Set while it is running."""
+        return link.connection if (link := self.link) is not None and link.connection.ending is None else None
 
-    async def catch_up(self) -> None:
-        """List the tools again if their time is up. A slow or failing server is left to the background."""
-        if time.monotonic() >= self.tools_expire and (link := self.link) is not None:
-            self.tools_expire = time.monotonic() + _LONGEST_RELIST_PAUSE
-            try:
-                async with asyncio.timeout(_CATCH_UP):
-                    await self._update_tools(link)
-            except (FerruleError, TimeoutError):
-                self._notified(_TOOLS_CHANGED)
-
-    async def live_link(self) -> Link:
-        """The link, from any loop, after starting or restarting the server if need be."""
-        link = self.link
+    async def start(self) -> Link:
+        """From any loop. It does nothing to a server that is running."""
         try:
-            if link is not None and link.connection.ending is None:
+            if (link := self.link) is not None and link.connection.ending is None:
                 return link
         except Failure as failure:
             raise translate(failure, self.spec.id, "a request") from None
-        return await background.run(self._connect_once())
+        return await background.run(self._start_once())
 
     async def relist(self) -> None:
         """Read the tools again now, from any loop."""
-        await background.run(self._update_tools(await self.live_link()))
+        await background.run(self.tools.read(await self.start()))
 
-    async def close(self) -> None:
-        """From any loop, any number of times. Returns when the process is gone."""
+    async def close(self, refusal: FerruleError | None = None) -> None:
+        """From any loop, any number of times. Returns when the process is gone. Later calls raise `refusal`."""
+        self._refusal = self._refusal or refusal
         await background.run(self._close())
 
-    async def _connect_once(self) -> Link:
-        if self._closed:
-            raise self._closed_error()
-        if self._connecting is None or self._connecting.done():
-            if self.link is not None and self.link.connection.ending is None:
+    async def _start_once(self) -> Link:
+        if self.state is not State.CLOSED:
+            if self.link is not None and self.connection is not None:
                 return self.link
-            self._connecting = background.start(self._connect())
-        # Shared by all who wait, so one of them leaving does not stop it.
-        await asyncio.wait([connecting := self._connecting])
-        if connecting.cancelled():
-            raise self._closed_error()
-        return connecting.result()
+            if self._starting is None or self._starting.done():
+                self.state, self._starting = State.STARTING, background.start(self._start())
+            # Shared by all who wait, so one of them leaving does not stop it.
+            await asyncio.wait([starting := self._starting])
+            if not starting.cancelled():
+                return starting.result()
+        closed = UsageError(
+            "this server was closed: its session ended, or its declaration changed", server=self.spec.id
+        )
+        raise (self._refusal or closed).with_traceback(None)
 
-    async def _connect(self) -> Link:
-        if self._started_at:
-            if time.monotonic() - self._started_at > _HEALTHY + self._backoff:
-                self._backoff = 0
-            await asyncio.sleep(self._backoff)
-            self._backoff = min(max(self._backoff * 2, _FIRST_BACKOFF), _LONGEST_BACKOFF)
-        if self.before_restart is not None:
-            await self.before_restart()
-        if self._handshake.connection is not None:
-            await self._handshake.connection.close()
-        # A person who is signing in is under no connect timeout, and holds no slot.
-        link = await self.client.signed_in(self.transport, self._discover_in_turn)
+    async def _settled_link(self) -> Link | None:
+        if self._starting is not None:
+            await asyncio.wait([self._starting])
+        return self.link if self.connection is not None else None
+
+    async def _start(self) -> Link:
+        try:
+            if self._started_at:
+                if time.monotonic() - self._started_at > _HEALTHY + self._backoff:
+                    self._backoff = 0
+                await asyncio.sleep(self._backoff)
+                self._backoff = min(max(self._backoff * 2, _FIRST_BACKOFF), _LONGEST_BACKOFF)
+            if self.before_start is not None:
+                await self.before_start()
+            if self._handshake.connection is not None:
+                await self._handshake.connection.close()
+            # A person who is signing in is under no connect timeout, and holds no slot.
+            self.link = link = await self.client.signed_in(self.transport, self._discover)
+        except FerruleError as error:
+            self._reporter.failure(self.spec.id, error)
+            self._become(State.FAILED)
+            raise
+        self.epoch += 1
+        self._become(State.READY)
         self._reporter.report("connected", self.spec.id, protocol=link.version, summary=self.transport.launch.summary)
+        if (seconds := self.transport.options.idle_seconds) is not None:
+            self._after(seconds, self._stop_if_idle, link, seconds)
+        self.on_start_or_stop()
         return link
 
-    async def _discover_in_turn(self) -> Link:
-        async with self._discovery_slot() if self._lists_tools else nullcontext():
-            self._started_at = time.monotonic()
-            if self._twins is not None:
-                return await self._discover()
-            self._watching = asyncio.get_running_loop().call_later(_SLOW_START, self._show_stderr, "")
-            try:
-                return await self._discover()
-            finally:
-                self._watching.cancel()
-
-    def _show_stderr(self, shown: str) -> None:
-        said = self._handshake.connection.stderr if self._handshake.connection else ""
-        # Both are the end of one text, so what is new follows their overlap.
-        overlap = next(length for length in range(len(shown), -1, -1) if said.startswith(shown[len(shown) - length :]))
-        if new := said[overlap:].strip():
-            lines = "".join(f"\n  | {line}" for line in new.splitlines())
-            logging.getLogger("ferrule").warning("%s is still starting, and says:%s", self.spec.id, lines)
-        self._watching = asyncio.get_running_loop().call_later(_SLOW_START / 4, self._show_stderr, said)
+    def _become(self, state: State) -> None:
+        if self.state is not State.CLOSED:
+            self.state = state
 
     async def _discover(self) -> Link:
-        try:
-            async with asyncio.timeout(self.spec.connect_timeout_seconds):
-                link = await self._open()
-                self.start_seconds = time.monotonic() - self._started_at
-                attending = background.start(self._attend(link))
-                if self._lists_tools:
-                    await self._update_tools(link)
-                    self.list_seconds = time.monotonic() - self._started_at - self.start_seconds
-        except BaseException as error:
-            connection = self._handshake.connection
-            if connection is not None:
-                connection.close()
-            if not isinstance(error, Exception) or isinstance(error, ConnectError | DeniedError | UsageError):
-                raise
-            raise self._connect_error(error) from None
-        self.link, self._attending = link, attending
-        self.epoch += 1
-        return link
+        async with self._slot():
+            self._started_at = time.monotonic()
+            if not self._is_copy:
+                self._after(_SLOW_START, self._show_stderr, "")
+            try:
+                async with asyncio.timeout(self.spec.connect_timeout_seconds):
+                    link = await self._open()
+                    self.start_seconds = time.monotonic() - self._started_at
+                    self._attending = background.start(self._attend(link))
+                    if self._lists_tools:
+                        await self.tools.read(link)
+                        self.list_seconds = time.monotonic() - self._started_at - self.start_seconds
+                    return link
+            except BaseException as error:
+                if (connection := self._handshake.connection) is not None:
+                    connection.close()
+                if not isinstance(error, Exception) or isinstance(error, ConnectError | DeniedError | UsageError):
+                    raise
+                raise self._connect_error(error) from None
+            finally:
+                self._stop_timer()
 
     async def _open(self) -> Link:
         try:
@@ -210,97 +196,79 @@ class Server:
         await self.transport.started(link.connection)
         return link
 
+    def _slot(self) -> asyncio.Semaphore:
+        most = self.transport.options.max_discovery
+        if not self._lists_tools:
+            most = max(most, _STARTS_PER_CORE * (os.cpu_count() or 1))
+        key = background.loop(), most
+        return _start_slots.get(key) or _start_slots.setdefault(key, asyncio.Semaphore(most))
+
+    def _after(self, seconds: float, callback: Callable[..., None], *args: object) -> None:
+        self._stop_timer()
+        self._timer = background.loop().call_later(seconds, callback, *args)
+
+    def _stop_timer(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+
+    def _show_stderr(self, shown: str) -> None:
+        said = self._handshake.connection.stderr if self._handshake.connection else ""
+        # Both are the end of one text, so what is new follows their overlap.
+        overlap = next(length for length in range(len(shown), -1, -1) if said.startswith(shown[len(shown) - length :]))
+        if new := said[overlap:].strip():
+            lines = "".join(f"\n  | {line}" for line in new.splitlines())
+            logging.getLogger("ferrule").warning("%s is still starting, and says:%s", self.spec.id, lines)
+        self._after(_SLOW_START / 4, self._show_stderr, said)
+
+    def _stop_if_idle(self, link: Link, seconds: float) -> None:
+        if self.state is State.READY and link.connection.ending is None:
+            if left := seconds if self.users else link.connection.close_if_idle(seconds):
+                self._after(left, self._stop_if_idle, link, seconds)
+            else:
+                self.state, self.link, self._started_at = State.IDLE, None, 0
+                self.on_start_or_stop()
+
     def _connect_error(self, error: Exception) -> FerruleError:
-        launch, connection = self.transport.launch, self._handshake.connection
-        ending = connection and connection.ending
-        if isinstance(error, Failure):
-            lost = error.args[1]["reason"] if error.args[0] in ("lost", "http") else None
+        connection = self._handshake.connection
+        if isinstance(error, Failure) and not isinstance(error, Lost | HttpFailure):
             error = translate(error, self.spec.id, "the opening request")
             if isinstance(error, DeniedError | ConnectError):
                 return error
-            why = lost or error.message
-        elif isinstance(error, FerruleError):
-            why = error.message
+        if isinstance(error, Failure | FerruleError):
+            why = error.args[0]
         elif isinstance(error, TimeoutError):
             why = f"no answer within {self.spec.connect_timeout_seconds:g} s (connect_timeout_seconds)"
             # It may be the probe that it choked on.
             self._handshake.legacy = True
         else:
             why = repr(error)
-        if connection and connection.oddity:
-            why += f"; {connection.oddity}"
+        if connection and connection.stray:
+            why += f"; {connection.stray}"
         return ConnectError(
-            f"cannot connect to {launch.summary}: {why}",
+            f"cannot connect to {self.transport.launch.summary}: {why}",
             server=self.spec.id,
-            exit_status=ending["exit_status"] if ending else None,
+            exit_status=connection.ending.exit_status if connection and connection.ending else None,
             stderr=connection.stderr if connection else "",
         )
 
     async def _attend(self, link: Link) -> None:
         await listen(link, self.client, self._notified)
+        if self.state is State.READY and self.link is link:
+            self.state = State.FAILED
         if ending := link.connection.ending:
-            self._reporter.report("exited", self.spec.id, reason=ending["reason"], status=ending["exit_status"])
+            self._reporter.report("exited", self.spec.id, reason=ending.reason, status=ending.exit_status)
 
     def _notified(self, method: str) -> None:
         if method == _SESSION_RENEWED:
-            self.epoch += 1
             self._reporter.report("exited", self.spec.id, reason="its session expired, and any state in it is lost")
-        if method.endswith(("/list_changed", "/updated")):
-            self.epoch += 1
-        if method == _TOOLS_CHANGED and self._lists_tools and not self._closed:
-            self._stale = True
-            if self._relisting is None or self._relisting.done():
-                self._relisting = background.start(self._follow_changes())
-
-    async def _follow_changes(self) -> None:
-        pause = _RELIST_PAUSE
-        while self._stale:
-            # The server may have been restarted since the last round, and the news be from its new link.
-            if self._connecting is not None:
-                await asyncio.wait([self._connecting])
-            self._stale = False
-            if (link := self.link) is None or link.connection.ending is not None:
-                continue
-            try:
-                async with asyncio.timeout(self.spec.connect_timeout_seconds):
-                    await self._update_tools(link)
-                pause = _RELIST_PAUSE
-            except (FerruleError, TimeoutError) as error:
-                self._stale, pause = True, min(pause * 2, _LONGEST_RELIST_PAUSE)
-                self.list_problem = error.message if isinstance(error, FerruleError) else "no answer came in time"
-                self.on_tools()
-            await asyncio.sleep(pause)
-
-    async def _update_tools(self, link: Link) -> None:
-        ttls = [math.inf]
-
-        async def fetch(params: dict[str, Any]) -> dict[str, Any]:
-            try:
-                page = await link.request("tools/list", params, depth=LISTING_DEPTH)
-            except Failure as failure:
-                raise translate(failure, self.spec.id, "tools/list") from None
-            # 0 is what SDKs send by default, and says little of a server that announces its changes.
-            announces = as_dict(link.capabilities.get("tools")).get("listChanged")
-            if isinstance(ttl := page.get("ttlMs"), int | float) and (ttl > 0 or not announces):
-                ttls.append(max(_LEAST_TTL, min(ttl, 1e12) / 1000))
-            return page
-
-        # Asked even of a server that declares no tools: some forget to.
-        try:
-            tools = ToolList.of(await read_pages(fetch, "tools", "name", self.transport.options.limits, self.spec.id))
-        except RpcError as error:
-            if "tools" in link.capabilities and error.code != METHOD_NOT_FOUND:
-                raise
-            tools = ToolList()
-        self.transport.listed(tools, link.modern)
-        self.tools_expire = time.monotonic() + min(ttls)
-        if tools != self.tools or self.list_problem:
-            self.tools, self.list_problem = tools, None
-            self.on_tools()
+        self.epoch += 1
+        if method == "notifications/tools/list_changed" and self._lists_tools and self.state is not State.CLOSED:
+            self.tools.changed()
 
     async def _close(self) -> None:
-        self._closed = True
-        running = [task for task in (self._connecting, self._relisting) if task is not None]
+        self.state = State.CLOSED
+        self._stop_timer()
+        running = [task for task in (self._starting, self.tools.following) if task is not None]
         for task in running:
             task.cancel()
         if self._handshake.connection is not None:
@@ -309,12 +277,3 @@ class Server:
             await asyncio.wait(unfinished)
         if self.transport.auth is not None:
             await self.transport.auth.settle()
-
-    def _closed_error(self) -> FerruleError:
-        if self._refusal is not None:
-            return self._refusal.with_traceback(None)
-        return UsageError("this server was closed: its session ended, or its declaration changed", server=self.spec.id)
-
-    def _discovery_slot(self) -> asyncio.Semaphore:
-        most = self.transport.options.max_discovery
-        return _discovery_slots.setdefault((background.loop(), most), asyncio.Semaphore(most))

@@ -7,17 +7,16 @@ from ferrule._config import launch as launches
 from ferrule._config.egress import check_url
 from ferrule._config.launch import Launch, Preview
 from ferrule._config.variables import Expander
+from ferrule._core import scrub
 from ferrule._policy.approval import ApprovalRequest, Decision
 from ferrule._policy.authority import Terms
 from ferrule._session.context import Context
 from ferrule._support import background
-from ferrule._support.secrets import scrub
-from ferrule._trust import store as trust_store
 from ferrule._trust.facts import Facts, register_literals
-from ferrule._trust.snapshots import refuse_working_tree, works_in_copy
+from ferrule._trust.snapshots import refuse_origin, works_in_snapshot
 from ferrule._trust.store import TrustStore
 from ferrule._trust.trust import Trust
-from ferrule.errors import ConnectError
+from ferrule.errors import ConnectError, FerruleError
 
 REVOKED = "its trust was revoked or replaced"
 
@@ -45,15 +44,15 @@ class Admission:
         asks = gate.needs_approval(rule.capability, rule, spec.id)
         if spec.args and spec.env:
             register_literals(spec)
-        confined = rule.needs_grant and not (store.copy and works_in_copy(spec, store.root, options))
+        confined = rule.needs_grant and not works_in_snapshot(spec, declarations, options.workspace)
         preview = launches.preview(spec, store.root, options, confine_cwd=confined)
-        if store.copy and preview.cwd:
-            refuse_working_tree(spec, store.copy, preview.cwd, Expander(store.root, options.workspace))
+        if store.snapshot and preview.cwd:
+            refuse_origin(spec, store.snapshot, preview.cwd, Expander(store.root, options.workspace))
         if preview.url is not None and not preview.deferred:
             check_url(preview.url, options, spec.id)
         self.binds_files = asks and not gate.approves_all
         store.adopt(spec)
-        if self.binds_files or trust_store.stamp(store.path_of(spec)):
+        if self.binds_files or store.has_record(spec):
             self.trust = Trust(store, declarations, spec, preview, options)
             await self.trust.read_code()
         if asks:
@@ -72,7 +71,16 @@ class Admission:
     def is_revoked(self) -> bool:
         return self.rests_on_trust and self.trust is not None and self.trust.is_withdrawn()
 
-    async def lapse(self) -> str | None:
+    def still_holds(self) -> bool:
+        """Read its record again, which has been replaced or revoked."""
+        assert self.trust is not None
+        try:
+            self.trust.reload()
+        except FerruleError:
+            return False
+        return not self.rests_on_trust or self.trust.covers(resolved=True)
+
+    async def why_outdated(self) -> str | None:
         """Why the server may not start now, although it was admitted."""
         if self.is_revoked():
             return REVOKED

@@ -5,28 +5,30 @@ from __future__ import annotations
 import asyncio
 import math
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from copy import copy
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
-from ferrule._calls.registry import Registry, unknown_tool
+from ferrule._calls.registry import Registry
 from ferrule._calls.tool import Tool
-from ferrule._config import ApprovalBlock, Declarations, Manifest, Source
-from ferrule._config.names import server_prefix
+from ferrule._config import ApprovalBlock, Declarations, Manifest, ServerSpec, Source
+from ferrule._core import Secret
 from ferrule._policy.authority import Authority
+from ferrule._servers.supervisor import Server, State
 from ferrule._session.consent import Consent
 from ferrule._session.context import Context
 from ferrule._session.diagnostics import Diagnostic
 from ferrule._session.entry import Entry
 from ferrule._session.local import LocalTools
+from ferrule._session.missing import has_prefix_of, why_missing
 from ferrule._session.remarks import approval_remarks
-from ferrule._session.states import Action, Finding, State, action
+from ferrule._session.states import Action, Finding, Status, action
 from ferrule._support import audit as events
 from ferrule._support import background
-from ferrule._support.secrets import Secret
+from ferrule._support.stamps import stamp
 from ferrule._trust.facts import register_literals
-from ferrule._trust.store import TrustStore, stamp
+from ferrule._trust.store import TrustStore
 from ferrule.errors import DeclarationError, FerruleError, Problem, UnknownToolError, UsageError
 
 NOT_OPEN = "this session is not open; enter it with `async with`, or await it"
@@ -39,7 +41,7 @@ class Catalog:
     declarations: Declarations
 
     def __init__(self, source: Source, context: Context, local: LocalTools, parent: Catalog | None = None) -> None:
-        self.registry = Registry(context.gate, self._explain_missing)
+        self.registry = Registry(context.gate, self._why_missing, self._may_have)
         self.entries: dict[str, Entry] = {}
         self.closed = False
         self._source = source
@@ -55,36 +57,81 @@ class Catalog:
         self._watching: asyncio.TimerHandle | None = None
         #: No server's list goes out of date before this.
         self._lists_expire = math.inf
-        self._diagnostics: Callable[[], tuple[Diagnostic, ...]] = tuple
+        self._lazy = context.options.lazy
+        #: Which servers a refresh connects.
+        self._wanted: Callable[[ServerSpec], bool] = lambda spec: True
+        self._was_opened = False
+        self.diagnostics: Callable[[], tuple[Diagnostic, ...]] = tuple
         self._idle_secrets: list[list[Secret]] = []
 
-    @property
-    def diagnostics(self) -> tuple[Diagnostic, ...]:
-        return self._diagnostics()
+    def tools(self) -> tuple[Tool, ...]:
+        if not self._was_opened:
+            raise UsageError(NOT_OPEN)
+        self._renew_lists_soon()
+        return self.registry.routes.tools
 
-    @property
-    def was_opened(self) -> bool:
-        return hasattr(self, "declarations")
+    def find_method(self, server: str, method: str) -> Tool:
+        if self.closed:
+            raise UsageError(CLOSED)
+        if (entry := self.entries.get(server)) is None:
+            raise UsageError(f"no server is named {server!r}; there are: {', '.join(self.entries) or 'none'}")
+        if entry.status is not Status.READY:
+            reasons = [each.error.with_traceback(None) for each in entry.diagnostics]
+            raise reasons[0] if reasons else UsageError("it is still connecting", server=server)
+        return entry.methods[method]
 
     def is_current(self) -> bool:
         """Whether a refresh would do nothing. Safe on any thread."""
         if self.closed or self._refreshing.locked() or not self._loaded or self._problems or self._clashes:
             return False
-        idle = all(action(entry.state, entry.finding()) is Action.KEEP for entry in tuple(self.entries.values()))
+        idle = all(action(entry.status, entry.finding()) is Action.KEEP for entry in tuple(self.entries.values()))
         return idle and time.monotonic() < self._lists_expire and not self._was_edited()
 
-    def renew_lists_soon(self) -> None:
-        """Have the lists whose time is up read again, without waiting. Safe on any thread."""
-        if time.monotonic() >= self._lists_expire:
-            self._lists_expire = math.inf
-            background.loop().call_soon_threadsafe(lambda: background.start(self._renew_lists()))
+    def freeze(self) -> None:
+        for entry in self.entries.values():
+            if entry.pool is not None:
+                entry.server.tools.on_change = lambda: None
+        self.registry.routes.clear()
 
     async def open(self) -> None:
         """As `refresh`, but a server that the agent requires must connect."""
         await self.refresh()
-        for entry in self.entries.values():
-            if entry.spec.required and entry.state is not State.READY:
-                raise entry.diagnostics[0].error
+        self._check_required()
+
+    async def open_for(self, tool: str) -> None:
+        """Connect the server whose prefix the name has; failing that, those without one; and last, for advice, all."""
+        self._wanted, self._lazy = lambda spec: has_prefix_of(spec, tool), False
+        await self.refresh()
+        is_prefixed = any(self._wanted(entry.spec) for entry in self.entries.values())
+        self._lazy = True
+        for wanted in (lambda spec: not spec.prefixed, lambda spec: spec.prefixed and not is_prefixed):
+            if tool in self.registry.routes.by_name or type(self._why_missing(tool)) is not UnknownToolError:
+                break
+            self._wanted = wanted
+            await self.refresh()
+            # The call's arguments are typed by its schema, which has to be the live one.
+            await self.verify([tool])
+        if tool not in self.registry.routes.by_name:
+            self._check_required()
+
+    async def verify(self, tools: Collection[str] | None) -> None:
+        """A server that then fails to start is skipped, as it would have been at opening."""
+        owners = {entry for tool in tools or () for entry in self._unverified(tool)}
+        await asyncio.gather(*(entry.connect() for entry in self._unverified(None) if tools is None or entry in owners))
+        self._publish()
+
+    async def admit_alone(self, server: str, *, consented: bool) -> Entry:
+        """One server, whatever else is declared. Raises why it was not admitted."""
+        declarations, options = self._source.load(), self._context.options
+        if (spec := next((each for each in declarations.servers if each.id == server and each.enabled), None)) is None:
+            raise UsageError("it is no longer declared", server=server)
+        authority = self._context.gate.authority = Authority.of(declarations, options)
+        entry = self.entries[server] = Entry(
+            spec, authority.terms(spec, consented=consented), self._context, lambda: None
+        )
+        if not await entry.admit(declarations, TrustStore(options.home, declarations)):
+            raise entry.diagnostics[0].error
+        return entry
 
     async def refresh(self) -> None:
         async with self._turn():
@@ -123,8 +170,8 @@ class Catalog:
 
     def _hide_idle_secrets(self) -> None:
         """A model may read the declaration of a server that is disabled or has failed. A launch hides its own."""
-        ready = {name for name, entry in self.entries.items() if entry.state is State.READY}
-        servers = self.declarations.servers if self.was_opened else ()
+        ready = {name for name, entry in self.entries.items() if entry.status is Status.READY}
+        servers = self.declarations.servers if self._was_opened else ()
         self._idle_secrets = [register_literals(spec) for spec in servers if spec.id not in ready]
 
     def _turn(self) -> asyncio.Lock:
@@ -132,11 +179,24 @@ class Catalog:
             raise UsageError("an approver cannot wait for a refresh that may be waiting for its answer")
         return self._refreshing
 
+    def _check_required(self) -> None:
+        for entry in self.entries.values():
+            if entry.spec.required and entry.status in (Status.FAILED, Status.DENIED):
+                raise entry.diagnostics[0].error
+
+    def _renew_lists_soon(self) -> None:
+        """Have the lists whose time is up read again, without waiting. Safe on any thread."""
+        if time.monotonic() >= self._lists_expire:
+            self._lists_expire = math.inf
+            background.loop().call_soon_threadsafe(lambda: background.start(self._renew_lists()))
+
     async def _renew_lists(self) -> None:
-        servers = [entry.server for entry in self.entries.values() if entry.server and entry.state is State.READY]
-        now = time.monotonic()
-        await asyncio.gather(*(server.catch_up() for server in servers if server.tools_expire <= now))
-        self._lists_expire = min((server.tools_expire for server in servers), default=math.inf)
+        servers, now = (
+            [entry.server for entry in self.entries.values() if entry.status is Status.READY],
+            time.monotonic(),
+        )
+        await asyncio.gather(*(each.tools.catch_up(each.link) for each in servers if each.tools.expires <= now))
+        self._lists_expire = min((server.tools.expires for server in servers), default=math.inf)
 
     def _watch_trust(self) -> None:
         """A revocation stops a running server. A timer looks for one, so that no call has to."""
@@ -148,16 +208,16 @@ class Catalog:
             entry.enforce_revocation()
 
     def _was_edited(self) -> bool:
-        return not (self._consent and self._consent.is_live) and self._source.changed()
+        return not (self._consent and self._consent.is_fixed) and self._source.changed()
 
     async def _reload(self) -> None:
         # Until this has run to its end, the next refresh must start over.
         self._loaded = False
-        promoted = self._consent.promoted.get(self._source.path) if self._consent else None
-        declarations, self._problems = promoted or self._source.survey()
+        fixed = self._consent.surveys.get(self._source.path) if self._consent else None
+        declarations, self._problems = fixed or self._source.survey()
         if self._problems:
             declarations = self._salvage(declarations)
-        self.declarations, options = declarations, self._context.options
+        self.declarations, self._was_opened, options = declarations, True, self._context.options
         consent = self._consent = self._consent or Consent(declarations, options)
         self._governed |= declarations.manifest.governed or consent.was_governed(declarations.root)
         authority = Authority.of(declarations, options, governed=self._governed)
@@ -170,7 +230,7 @@ class Catalog:
                 return Finding.REMOVED
             return Finding.SAME if (entry.spec, entry.terms) == (specs[name], terms[name]) else Finding.CHANGED
 
-        actions = {name: action(entry.state, finding(name, entry)) for name, entry in self.entries.items()}
+        actions = {name: action(entry.status, finding(name, entry)) for name, entry in self.entries.items()}
         self._retire(name for name, due in actions.items() if due in (Action.REPLACE, Action.CLOSE))
         self.entries = {
             name: self.entries.get(name) or Entry(spec, terms[name], self._context, self._publish)
@@ -202,9 +262,10 @@ class Catalog:
     async def _attend(self) -> bool:
         """Do what the table asks for each server whose files are as they were. False if they must be read again."""
         for entry in self.entries.values():
-            if action(entry.state, entry.finding()) is Action.RECHECK:
+            if action(entry.status, entry.finding()) is Action.RECHECK:
                 entry.recheck()
-        due = [entry for entry in self.entries.values() if action(entry.state, entry.finding()) is Action.CONNECT]
+        due = [entry for entry in self.entries.values() if action(entry.status, entry.finding()) is Action.CONNECT]
+        due = [entry for entry in due if self._wanted(entry.spec)]
         if self._problems:
             await asyncio.gather(*(entry.close() for entry in due))
         elif due:
@@ -214,10 +275,10 @@ class Catalog:
 
     async def _connect(self, entries: list[Entry]) -> bool:
         """Questions are asked one after another, while the servers already admitted connect."""
-        store = TrustStore(self._context.options.home, self.declarations.root)
+        store = TrustStore(self._context.options.home, self.declarations)
         manifest = self.declarations.manifest.path
         watched = {manifest, *(entry.spec.path for entry in entries)} if self._context.gate.may_wait else ()
-        stamps = {path: stamp(str(path)) for path in watched if path}
+        stamps = {path: stamp(path) for path in watched if path}
         async with asyncio.TaskGroup() as connecting:
             for entry in entries:
                 admitted = await entry.admit(self.declarations, store)
@@ -226,9 +287,11 @@ class Catalog:
                 if not admitted:
                     continue
                 # An answer does not outlast an edit that was made while a question was open.
-                if stamps and any(path and stamp(str(path)) != stamps[path] for path in (manifest, entry.spec.path)):
+                if stamps and any(path and stamp(path) != stamps[path] for path in (manifest, entry.spec.path)):
                     return False
-                connecting.create_task(entry.connect())
+                entry.server.on_start_or_stop = partial(self._started_or_stopped, entry.server)
+                if not (self._lazy and entry.offer_unstarted()):
+                    connecting.create_task(entry.connect())
         return True
 
     def _retire(self, names: Iterable[str]) -> None:
@@ -244,43 +307,38 @@ class Catalog:
         self._clashes = []
         if len(by_name) < len(offered):
             self._clashes = _drop_clashes(offered, by_name)
-        self.registry.replace(by_name)
+        self.registry.publish(by_name)
         known = (*(each for entry in self.entries.values() for each in entry.diagnostics), *self._local.diagnostics)
         authority = self._context.gate.authority
         if authority.blocks and self._loaded and not (self.closed or self._problems):
             # Remarks take a pass over every tool, so they are worked out from a snapshot when first read.
             now = self.declarations, authority, list(map(copy, self.entries.values())), tuple(self._local.tools)
-            self._diagnostics = cache(lambda: (*known, *approval_remarks(*now)))
+            self.diagnostics = cache(lambda: (*known, *approval_remarks(*now)))
         else:
-            self._diagnostics = lambda: known
+            self.diagnostics = lambda: known
 
-    def _explain_missing(self, name: str) -> FerruleError | None:
-        if self.closed:
-            return UsageError(CLOSED)
-        if not self.was_opened:
-            return UsageError(NOT_OPEN)
-        self.renew_lists_soon()
-        for spec in self.declarations.servers:
-            if not spec.enabled and spec.prefixed and str(name).startswith(server_prefix(spec)):
-                return UnknownToolError(f"{name} is not offered: its server is disabled", server=spec.id)
-        unnamed = [f"\nit may be missing because of this: {problem}" for problem in (*self._problems, *self._clashes)]
-        for entry in tuple(self.entries.values()):
-            if entry.state is State.NEW and not entry.diagnostics:
-                unnamed.append(f"\nit may belong to {entry.spec.id}, which is not connected yet")
-            prefix = server_prefix(entry.spec) if entry.spec.prefixed else None
-            for diagnostic in (each for each in entry.diagnostics if each.is_missing):
-                if diagnostic.tool == name or (not diagnostic.tool and prefix and str(name).startswith(prefix)):
-                    return diagnostic.error.with_traceback(None)
-                if not diagnostic.tool and not prefix:
-                    unnamed.append(f"\nit may belong to a server that was skipped: {diagnostic}")
-            listed = entry.server.tools.definitions if entry.server and name not in entry.tools else ()
-            if any(name == (prefix or "") + own for own in listed):
-                reason = (
-                    f"no tool is named {name!r}: the server has it, but a tool filter or a client's rule leaves it out"
-                )
-                return UnknownToolError(reason, server=entry.spec.id)
-        known = {tool.name: tool for tool in self.registry.tools}
-        return UnknownToolError(unknown_tool(name, known) + "".join(unnamed)) if unnamed else None
+    def _started_or_stopped(self, server: Server) -> None:
+        self._lists_expire = min(self._lists_expire, server.tools.expires)
+        if server.link is None:
+            self.registry.routes.clear()
+
+    def _unverified(self, name: str | None) -> list[Entry]:
+        """Those whose tools are from a stored listing. With a `name`: the one that has it, or any that may have now."""
+        ready = (entry for entry in tuple(self.entries.values()) if entry.status is Status.READY)
+        entries = [entry for entry in ready if entry.server.link is None and entry.server.state is not State.IDLE]
+        if name is None or name in self.registry.routes.by_name:
+            return [entry for entry in entries if name is None or name in entry.tools]
+        return [entry for entry in entries if not entry.spec.prefixed or has_prefix_of(entry.spec, name)]
+
+    def _may_have(self, name: str) -> list[Server]:
+        return [entry.server for entry in self._unverified(str(name))]
+
+    def _why_missing(self, name: str) -> FerruleError:
+        if self.closed or not self._was_opened:
+            return UsageError(CLOSED if self.closed else NOT_OPEN)
+        self._renew_lists_soon()
+        known, problems = list(self.registry.routes.by_name), (*self._problems, *self._clashes)
+        return why_missing(str(name), known, self.declarations.servers, tuple(self.entries.values()), problems)
 
 
 def _drop_clashes(offered: list[Tool], by_name: dict[str, Tool]) -> list[Problem]:
@@ -289,4 +347,6 @@ def _drop_clashes(offered: list[Tool], by_name: dict[str, Tool]) -> list[Problem
     for tool, _ in clashes:
         by_name.pop(tool.name, None)
     fix = "filter one of them out, or rename it"
-    return [Problem(f"{one.origin} and {other.origin} both offer the tool {one.name}; {fix}") for one, other in clashes]
+    return [
+        Problem(f"{one._origin} and {other._origin} both offer the tool {one.name}; {fix}") for one, other in clashes
+    ]

@@ -17,7 +17,7 @@ from ferrule._config.variables import Expander
 from ferrule._config.wasm import WasmSpec, read_wasm
 from ferrule._policy.authority import Authority, Rule
 from ferrule._policy.idle_entries import Target, fixed_targets, idle_entries
-from ferrule._trust.snapshots import copy_holding, refuse_working_tree, works_in_copy
+from ferrule._trust.snapshots import refuse_origin, works_in_snapshot
 from ferrule.errors import ConnectError, DeclarationError, DeniedError, Problem
 
 
@@ -67,8 +67,9 @@ def _check(
         if spec.unsupported:
             checkup.problems.append(Problem(f"{spec.id}: {spec.unsupported}", spec.path, spec.line))
             continue
-        checkup.problems += _launch_problems(spec, declared.root, options, authority.terms(spec).connect.needs_grant)
-        checkup.problems += _live_problems(spec, declared.root, options)
+        confine = authority.terms(spec).connect.needs_grant and not works_in_snapshot(spec, declared, options.workspace)
+        checkup.problems += _launch_problems(spec, declared.root, options, confine)
+        checkup.problems += _snapshot_problems(spec, declared, options)
         if asked := input_ids(spec):
             checkup.notes.append(
                 Problem(f"{spec.id} needs a terminal, to ask for {', '.join(asked)}", spec.path, spec.line)
@@ -109,10 +110,10 @@ def _missing_grants(declared: Declarations, components: list[WasmSpec], authorit
             yield Problem(f"not granted: {fix}", path, line)
 
 
-def _live_problems(spec: ServerSpec, root: Path, options: HostOptions) -> Iterator[Problem]:
-    if (copy := copy_holding(root, options.home)) and (cwd := preview(spec, root, options, confine_cwd=False).cwd):
+def _snapshot_problems(spec: ServerSpec, declared: Declarations, options: HostOptions) -> Iterator[Problem]:
+    if declared.snapshot and (cwd := preview(spec, declared.root, options, confine_cwd=False).cwd):
         try:
-            refuse_working_tree(spec, copy, cwd, Expander(root, options.workspace))
+            refuse_origin(spec, declared.snapshot, cwd, Expander(declared.root, options.workspace))
         except DeniedError as error:
             yield Problem(str(error), spec.path, spec.line)
 
@@ -135,14 +136,14 @@ def _launch_problems(spec: ServerSpec, root: Path, options: HostOptions, confine
         sound = replace(sound, url="https://example.com")
         trials = {"url": {"url": spec.url}, "headers": {"headers": spec.headers}, "oauth": {"oauth": spec.oauth}}
 
-    reported, confined = set(), confine and not works_in_copy(spec, root, options)
+    reported = set()
     for key, values in trials.items():
         trial = replace(sound, **values)
         inputs = dict.fromkeys(input_ids(trial), "")
         if inputs and key not in ("args", "env", "headers", "oauth"):
             continue  # the answer decides where this leads
         try:
-            launch = resolve(trial, root, options, confine_cwd=confined, inputs=inputs)
+            launch = resolve(trial, root, options, confine_cwd=confine, inputs=inputs)
             if key == "url" and launch.url:
                 check_url(launch.url, options, spec.id)
         except (ConnectError, DeniedError) as error:

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from ferrule._config import Declarations, ServerSpec, Source
-from ferrule._config.options import HostOptions
+from ferrule._config import Declarations, ServerSpec
+from ferrule._config.options import HostOptions, source_of
 from ferrule._policy.authority import Authority, Terms
 from ferrule._trust.digests import file_digest
-from ferrule._trust.snapshots import copy_holding
 from ferrule.errors import Problem
 
 
@@ -20,14 +19,14 @@ class Consent:
         self._local: dict[Path, tuple[str, ...]] = {}
         #: Each agent's authority, by its folder.
         self.authorities: dict[Path, Authority] = {}
-        #: It is a promoted revision, which no edit to its copy changes.
-        self.is_live = copy_holding(declarations.root, options.home) is not None
+        #: It is a snapshot, which counts as it was at opening, whatever is edited in it.
+        self.is_fixed = declarations.snapshot is not None
         #: If so, each subagent's survey, by its source's path.
-        self.promoted: dict[Path | None, tuple[Declarations, list[Problem]]] = {}
+        self.surveys: dict[Path | None, tuple[Declarations, list[Problem]]] = {}
         self._record(declarations, options, options.limits.max_subagent_depth)
 
     def terms(self, spec: ServerSpec, authority: Authority) -> Terms:
-        """Consent lapses with any change to the declaration or to its policies, or an edit could lift a `deny`."""
+        """Consent ends with any change to the declaration or to its policies, or an edit could lift a `deny`."""
         terms = authority.terms(spec)
         if terms.connect.needs_grant:
             return terms
@@ -38,26 +37,26 @@ class Consent:
 
     def covers_path(self, path: Path) -> bool:
         """For a WASM file or a subagent's folder."""
-        return self._local.get(path) == _stamp(path)
+        return self._local.get(path) == _digests(path)
 
     def was_governed(self, root: Path) -> bool:
         return root in self.authorities and self.authorities[root].governed
 
     def _record(self, declarations: Declarations, options: HostOptions, depth: int) -> None:
-        authority, max_bytes = Authority.of(declarations, options), options.limits.max_declaration_bytes
+        authority = Authority.of(declarations, options)
         self._opening |= {(spec.path, spec.id): (spec, authority) for spec in declarations.servers}
-        self._local |= {path: _stamp(path) for path in (*declarations.wasm, *declarations.subagents)}
+        self._local |= {path: _digests(path) for path in (*declarations.wasm, *declarations.subagents)}
         self.authorities[declarations.root] = authority
         for folder in declarations.subagents if depth else ():
-            source = Source(folder, max_bytes=max_bytes)
+            source = source_of(folder, options)
             survey = source.survey()
-            if self.is_live:
-                self.promoted[source.path] = survey
+            if self.is_fixed:
+                self.surveys[source.path] = survey
             self._record(survey[0], options, depth - 1)
 
 
-def _stamp(path: Path) -> tuple[str, ...]:
+def _digests(path: Path) -> tuple[str, ...]:
     """A WASM file's settings count with it. A folder's contents answer for themselves, when it is opened."""
     if not path.is_file():
         return ()
-    return file_digest(str(path)), *(_stamp(path.with_suffix(".yaml")) if path.suffix.lower() == ".wasm" else ())
+    return file_digest(str(path)), *(_digests(path.with_suffix(".yaml")) if path.suffix.lower() == ".wasm" else ())

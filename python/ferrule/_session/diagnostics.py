@@ -21,9 +21,9 @@ class Diagnostic:
     def message(self) -> str:
         return self.error.message
 
-    @property
-    def notice(self) -> str:
-        return f"{'skipped' if self.is_missing else 'warning:'} {self}"
-
     def __str__(self) -> str:
         return str(self.error)
+
+
+def notice(diagnostic: Diagnostic) -> str:
+    return f"{'skipped' if diagnostic.is_missing else 'warning:'} {diagnostic}"

@@ -1,32 +1,39 @@
-"""One declaration in one session: its state, its server, and the tools that it offers."""
+"""One declaration in one session: its way through the gate, its servers, and the tools that it offers."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from functools import cached_property
 
 from ferrule._config import Declarations, ServerSpec
 from ferrule._config.names import exposed_names, unmatched_filters
+from ferrule._mcp.transport import Transport
 from ferrule._policy.authority import Terms
-from ferrule._servers.supervisor import Server, for_launch
+from ferrule._servers.pool import Pool
+from ferrule._servers.reply_cache import ReplyCache
+from ferrule._servers.stdio import StdioTransport
+from ferrule._servers.stored_listing import StoredListing
+from ferrule._servers.supervisor import Server
 from ferrule._session.admission import REVOKED, Admission
 from ferrule._session.context import Context
 from ferrule._session.diagnostics import Diagnostic
-from ferrule._session.states import FAILURE_CACHED, Finding, State
+from ferrule._session.states import FAILURE_CACHED, Finding, Status
 from ferrule._support import background
-from ferrule._support.audit import EventKind
-from ferrule._support.definitions import expanded
-from ferrule._tools.mcp import McpTool
+from ferrule._tools.mcp import McpTool, Provenance, is_same
+from ferrule._tools.resources import METHODS, ServerMethod
 from ferrule._trust.store import TrustStore
-from ferrule.errors import ConnectError, DeclarationError, DeniedError, EgressError, FerruleError, ProtocolError
+from ferrule.errors import ConnectError, DeclarationError, DeniedError, FerruleError, ProtocolError
 
 
 class Entry:
+    #: These are set once it has been admitted.
+    server: Server
+    pool: Pool | None = None
+
     def __init__(self, spec: ServerSpec, terms: Terms, context: Context, on_change: Callable[[], None]) -> None:
         self.spec = spec
         self.terms = terms
-        self.state = State.NEW
-        self.server: Server | None = None
+        self.status = Status.NEW
         self.tools: dict[str, McpTool] = {}
         self.diagnostics: list[Diagnostic] = []
         #: How each tool that is not offered differs from its pin.
@@ -37,46 +44,63 @@ class Entry:
         self._on_change = on_change
         self._failed_at = 0.0
 
+    @cached_property
+    def methods(self) -> dict[str, ServerMethod]:
+        """For its resources and prompts."""
+        cache = ReplyCache()
+        return {method: ServerMethod(self.server, method, self.terms.call, cache) for method in METHODS}
+
     def finding(self) -> Finding:
         """What has happened to it while its files stayed the same. Safe on any thread."""
         if (trust := self.admission.trust) is not None and trust.is_outdated:
             return Finding.RETRUSTED
-        expired = self.state is State.FAILED and self._context.clock() - self._failed_at >= FAILURE_CACHED
+        expired = self.status is Status.FAILED and self._context.clock() - self._failed_at >= FAILURE_CACHED
         return Finding.EXPIRED if expired else Finding.SAME
 
     async def admit(self, declarations: Declarations, store: TrustStore) -> bool:
         """Pass the gate. Nothing starts until `connect`."""
-        self.state = State.NEW
+        self.status = Status.NEW
         await self.close()
         try:
-            transport = for_launch(self.spec, await self.admission.launch(declarations, store), self._context.options)
+            launch = await self.admission.launch(declarations, store)
+            transport = _transport_class(self.spec)(self.spec, launch, self._context.options)
         except Exception as error:
             # Whatever is wrong with one declaration, it must not take its peers with it.
             self._fail(error if isinstance(error, FerruleError) else ConnectError(repr(error), server=self.spec.id))
             return False
         self.server = Server(transport, self._context.client, self._reporter)
+        self.pool = Pool(self.server)
+        self._stored = StoredListing(transport, elicits=bool(self._context.client.capabilities))
+        vars(self).pop("methods", None)
+        # It may have to wait its turn, or for its first call, and what starts then has to be what was approved.
+        if self.admission.binds_files:
+            self.server.before_start = self._check_approval
+        return True
+
+    def offer_unstarted(self) -> bool:
+        """Offer the tools that this very declaration last listed, if those are known. New pins need a live listing."""
+        if self.admission.remember or (listing := self._stored.read()) is None:
+            return False
+        self.server.tools.listing = listing
+        self._become_ready()
         return True
 
     async def connect(self) -> None:
-        assert self.server is not None
-        # It may have to wait its turn, and what starts then has to be what was approved.
-        if self.admission.binds_files:
-            self.server.before_restart = self._check_approval
         try:
-            await self.server.live_link()
+            await self.server.start()
             if self.admission.remember:
                 self.remember(self.selected())
         except FerruleError as error:
-            if self.state is State.NEW:
-                self._fail(error)
+            if self.status in (Status.NEW, Status.READY):
+                # The supervisor reports a start that fails.
+                self._fail(error, report=self.server.link is not None)
             # Not awaited: a server that will not even exit must not hold up its peers.
             background.start(self.server.close())
-            return
-        self.state = State.READY
-        self.server.on_tools = self._tools_changed
-        self._offer_tools()
+        else:
+            self._become_ready()
+            self._stored.write(self.server.tools.listing)
 
-    def remember(self, definitions: dict[str, dict[str, Any]]) -> None:
+    def remember(self, definitions: dict[str, bytes]) -> None:
         """Store the approval, and pin these tools."""
         assert self.admission.trust is not None
         self.admission.trust.remember(definitions)
@@ -85,84 +109,88 @@ class Entry:
 
     def recheck(self) -> None:
         """Its record was replaced or revoked. If that takes away its approval, it is back where it began."""
-        trust = self.admission.trust
-        assert trust is not None
-        try:
-            trust.reload()
-        except FerruleError:
-            self.state, self.tools = State.NEW, {}
-            return
-        if self.admission.rests_on_trust and not trust.covers(resolved=True):
-            self.state, self.tools = State.NEW, {}
-        else:
+        if self.admission.still_holds():
             self._offer_tools()
+        else:
+            self.status, self.tools = Status.NEW, {}
 
     async def close(self) -> None:
         self.tools = {}
-        if self.server is not None:
-            await self.server.close()
+        if self.pool is not None:
+            await self.pool.close()
 
     def enforce_revocation(self) -> None:
-        if self.state is State.READY and self.server is not None and self.admission.is_revoked():
-            self.server.withdraw(self._refuse(REVOKED))
+        if self.status is Status.READY and self.pool is not None and self.admission.is_revoked():
+            self._fail(error := self._refusal(REVOKED))
+            background.start(self.pool.close(error))
+            self._on_change()
+
+    def selected(self) -> dict[str, bytes]:
+        """The definitions that the filter keeps, by exposed name."""
+        listed = self.server.tools.listing.items
+        return {name: listed[own] for own, name in exposed_names(self.spec, list(listed)).items()}
 
     async def _check_approval(self) -> None:
-        if reason := await self.admission.lapse():
-            raise self._refuse(reason)
+        if reason := await self.admission.why_outdated():
+            self._fail(error := self._refusal(reason), report=False)
+            self._on_change()
+            raise error
 
-    def _refuse(self, reason: str) -> DeniedError:
-        error = DeniedError(f"{reason}; the next refresh asks again", server=self.spec.id)
-        self._fail(error)
-        self._on_change()
-        return error
+    def _refusal(self, reason: str) -> DeniedError:
+        return DeniedError(f"{reason}; the next refresh asks again", server=self.spec.id)
 
-    def _fail(self, error: FerruleError) -> None:
-        denied = isinstance(error, DeniedError)
-        self.state = State.DENIED if denied else State.FAILED
+    def _fail(self, error: FerruleError, *, report: bool = True) -> None:
+        self.status = Status.DENIED if isinstance(error, DeniedError) else Status.FAILED
         self._failed_at = self._context.clock()
         self.tools, self.withheld = {}, {}
         self.diagnostics = [Diagnostic(self.spec.id, error.with_traceback(None))]
-        kind: EventKind = "url_refused" if isinstance(error, EgressError) else "denied" if denied else "failed"
-        self._reporter.report(kind, self.spec.id, reason=error.message)
+        if report:
+            self._reporter.failure(self.spec.id, error)
 
-    def selected(self) -> dict[str, dict[str, Any]]:
-        """The definitions that the filter keeps, by exposed name."""
-        assert self.server is not None
-        definitions = self.server.tools.definitions
-        return {name: definitions[own] for own, name in exposed_names(self.spec, list(definitions)).items()}
+    def _become_ready(self) -> None:
+        self.status, self.server.tools.on_change = Status.READY, self._tools_changed
+        self._offer_tools()
 
     def _tools_changed(self) -> None:
-        if self.state is State.READY:
+        if self.status is Status.READY:
             self._offer_tools()
             self._on_change()
+            self._stored.write(self.server.tools.listing)
 
     def _offer_tools(self) -> None:
-        assert self.server is not None
-        server, definitions, rule, trust = self.server, self.selected(), self.terms.call, self.admission.trust
+        assert self.pool is not None
+        server, definitions, trust = self.spec.id, self.selected(), self.admission.trust
+        listing = self.server.tools.listing
         self.diagnostics = [
-            Diagnostic(self.spec.id, ProtocolError(f"the tool {name} is skipped: {why}", server=self.spec.id), name)
-            for name, why in server.tools.rejected.items()
+            Diagnostic(server, ProtocolError(f"the tool {name} is skipped: {why}", server=server), name)
+            for name, why in listing.rejected.items()
         ]
-        for entry in unmatched_filters(self.spec, [*server.tools.definitions, *server.tools.rejected]):
-            idle = DeclarationError(f"the filter entry {entry!r} matches no tool", server=self.spec.id)
-            self.diagnostics.append(Diagnostic(self.spec.id, idle, entry, is_missing=False))
-        if server.list_problem:
-            stale = ProtocolError(
-                f"its tools may have changed, and listing them fails: {server.list_problem}", server=self.spec.id
-            )
-            self.diagnostics.append(Diagnostic(self.spec.id, stale, "", is_missing=False))
+        for entry in unmatched_filters(self.spec, [*listing.items, *listing.rejected]):
+            idle = DeclarationError(f"the filter entry {entry!r} matches no tool", server=server)
+            self.diagnostics.append(Diagnostic(server, idle, entry, is_missing=False))
+        if problem := self.server.tools.problem:
+            stale = ProtocolError(f"its tools may have changed, and listing them fails: {problem}", server=server)
+            self.diagnostics.append(Diagnostic(server, stale, "", is_missing=False))
         reported, self.withheld = self.withheld, trust.unpinned(definitions) if trust else {}
         for name, difference in self.withheld.items():
             del definitions[name]
             assert trust is not None
             # A dict cannot be named on a command line, but the folder that it was opened in can.
-            fix = f"{trust.command}` again" if self.spec.path else f"ferrule trust --revoke . {self.spec.id}`"
-            error = DeniedError(f"{name} is withheld until you run `{fix}: {difference}", server=self.spec.id)
-            self.diagnostics.append(Diagnostic(self.spec.id, error, name))
+            fix = f"{trust.command}` again" if self.spec.path else f"ferrule trust --revoke . {server}`"
+            error = DeniedError(f"{name} is withheld until you run `{fix}: {difference}", server=server)
+            self.diagnostics.append(Diagnostic(server, error, name))
             if reported.get(name) != difference:
-                self._reporter.report("withheld", self.spec.id, name)
+                self._reporter.report("withheld", server, name)
+        provenance = Provenance(self.pool, self.terms.call)
+        tools = {name: McpTool(name, each, provenance) for name, each in definitions.items()}
         # A tool that is unchanged stays the same object, and so keeps its approval.
-        kept = {
-            name: tool for name, tool in self.tools.items() if expanded(definitions.get(name, {})) == tool.definition
-        }
-        self.tools = {name: kept.get(name) or McpTool(name, each, server, rule) for name, each in definitions.items()}
+        tools |= {name: old for name, old in self.tools.items() if name in tools and is_same(old, definitions[name])}
+        self.tools = tools
+
+
+def _transport_class(spec: ServerSpec) -> type[Transport]:
+    if spec.url is None:
+        return StdioTransport
+    from ferrule._mcp.remote import HttpTransport
+
+    return HttpTransport

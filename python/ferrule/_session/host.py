@@ -5,16 +5,16 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from ferrule._config import Source
-from ferrule._config.options import load_options, secrets_of, source_of
+from ferrule._config.options import OptionKeywords, load_options, secrets_of, source_of
 from ferrule._mcp.client import Client, Elicitor, Login
 from ferrule._policy.approval import Approver
 from ferrule._policy.gate import Gate
+from ferrule._session.backend import Backend
 from ferrule._session.context import Context, InputReader
-from ferrule._session.session import Session
-from ferrule._support import background
+from ferrule._session.session import Session, backend_of
 from ferrule._support.audit import Event, Reporter
 from ferrule.errors import UsageError
 
@@ -24,61 +24,52 @@ if TYPE_CHECKING:
 SourceLike = str | os.PathLike[str] | Mapping[str, Any]
 
 
+class Options(OptionKeywords, total=False):
+    """The keywords of `Host` and `connect`: the host options, which override `config.yaml`, and these."""
+
+    approve: Approver | None
+    elicit: Elicitor | None
+    login: Login | None
+    read_input: InputReader | None
+    on_event: Callable[[Event], object] | None
+    tools: Sequence[Callable[..., Any]]
+    provider: str | Provider | None
+    clock: Callable[[], float]
+
+
+_NOT_HOST_OPTIONS = Options.__optional_keys__ - OptionKeywords.__optional_keys__
+
+
 class Host:
-    def __init__(
-        self,
-        *,
-        approve: Approver | None = None,
-        elicit: Elicitor | None = None,
-        login: Login | None = None,
-        read_input: InputReader | None = None,
-        on_event: Callable[[Event], object] | None = None,
-        tools: Sequence[Callable[..., Any]] = (),
-        provider: str | Provider | None = None,
-        clock: Callable[[], float] = time.monotonic,
-        **options: Any,
-    ) -> None:
-        """`options` are the host options, such as `workspace` and `allow_private`; they override `config.yaml`."""
-        self.options = load_options(provider=provider if isinstance(provider, str) else None, **options)
-        self._secrets = secrets_of(self.options)
+    def __init__(self, **options: Unpack[Options]) -> None:
+        self._given = options
+        rest = {name: value for name, value in options.items() if name not in _NOT_HOST_OPTIONS}
+        provider = options.get("provider")
+        self._options = load_options(provider=provider if isinstance(provider, str) else None, **rest)
+        self._secrets = secrets_of(self._options)
         self._provider = None if isinstance(provider, str) else provider
-        self._approve = approve
-        self._elicit = elicit
-        self._login = login
-        self._read_input = read_input
-        self._on_event = on_event
-        self._functions = _listed(tools)
-        self._clock = clock
+        self._functions = _listed(options.get("tools", ()))
 
     def session(self, source: SourceLike, *, tools: Sequence[Callable[..., Any]] = ()) -> Session:
         """A session, which connects when it is entered. `tools` are Python functions to offer beside the host's."""
-        return Session(self.source(source), self._context, (*self._functions, *_listed(tools)))
+        return Session(Backend(source_of(source, self._options), self._context, (*self._functions, *_listed(tools))))
 
     async def login(self, source: SourceLike, server: str, *, scopes: Sequence[str] = ()) -> None:
         """Sign in to one remote server now, by way of the `login` callback. `scopes` are asked for as well."""
-        from ferrule._session.login import log_in
-
-        files = self.source(source)
-        await background.run(log_in(files, self._context(files), server, scopes))
+        await backend_of(self.session(source)).log_in(server, scopes)
 
     async def logout(self, source: SourceLike, server: str) -> bool:
         """Delete and revoke one remote server's tokens. Returns whether there were any."""
-        from ferrule._session.login import log_out
-
-        files = self.source(source)
-        return await background.run(log_out(files, self._context(files), server))
-
-    def source(self, source: SourceLike) -> Source:
-        """The files, as this host reads them."""
-        return source_of(source, self.options)
+        return await backend_of(self.session(source)).log_out(server)
 
     def _context(self, source: Source) -> Context:
-        gate = Gate(self._approve, Reporter(self.options.home, source.path, self._on_event))
-        client = Client(self._elicit, self._login)
-        return Context(self.options, gate, client, self._read_input, self._clock, self._provider)
+        given = self._given
+        gate = Gate(given.get("approve"), Reporter(self._options.home, source.identity, given.get("on_event")))
+        client, clock = Client(given.get("elicit"), given.get("login")), given.get("clock", time.monotonic)
+        return Context(self._options, gate, client, given.get("read_input"), clock, self._provider)
 
 
-def connect(source: SourceLike, **options: Any) -> Session:
+def connect(source: SourceLike, **options: Unpack[Options]) -> Session:
     """Short for `Host(**options).session(source)`."""
     return Host(**options).session(source)
 

@@ -7,10 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ferrule._calls.tool import Tool
-from ferrule._config import Declarations, Source
+from ferrule._calls.tool import LocalTool
+from ferrule._config import Declarations
 from ferrule._config.names import safe_name
-from ferrule._config.options import HostOptions
+from ferrule._config.options import HostOptions, source_of
 from ferrule._config.variables import references
 from ferrule._policy.authority import Authority, Rule
 from ferrule._session.consent import Consent
@@ -20,7 +20,7 @@ from ferrule.errors import DeclarationError, Problem, UnknownToolError
 
 if TYPE_CHECKING:
     from ferrule._config.wasm import WasmSpec
-    from ferrule._tools.wasm.pool import Pool
+    from ferrule._tools.wasm.pool import WorkerPool
 
 _UNSEEN = "added or changed since the session opened"
 _NOT_JSON = "takes or returns a resource, a stream or a future, so it cannot be a tool"
@@ -33,14 +33,14 @@ class LocalTools:
         """`run_child` is None at the depth limit."""
         self._options = options
         self._run_child = run_child
-        self._functions: list[Tool] = []
+        self._functions: list[LocalTool] = []
         if functions:
             from ferrule._tools.python import PythonTool
 
             self._functions = [PythonTool(function, options.limits.python_timeout_seconds) for function in functions]
-        self._pool: Pool | None = None
+        self._pool: WorkerPool | None = None
         self._closed = False
-        self.tools: list[Tool] = []
+        self.tools: list[LocalTool] = []
         #: For each WASM function that is left out.
         self.diagnostics: list[Diagnostic] = []
 
@@ -57,8 +57,9 @@ class LocalTools:
                     problems += error.problems
         finally:
             # However this ends, no tool stays on under its old rule. One that is unchanged keeps its approval.
-            unchanged = {tool: tool for tool in self.tools}
-            self.tools = [] if self._closed else [unchanged.get(tool, tool) for tool in tools]
+            old = {(tool.name, tool._origin): tool for tool in self.tools}
+            pairs = ((old.get((tool.name, tool._origin), tool), tool) for tool in tools)
+            self.tools = [] if self._closed else [then if then._facts == now._facts else now for then, now in pairs]
         if problems:
             raise DeclarationError(problems)
 
@@ -68,20 +69,20 @@ class LocalTools:
         if self._pool:
             self._pool.close()
 
-    def _subagent(self, folder: Path, authority: Authority, consent: Consent) -> Tool:
+    def _subagent(self, folder: Path, authority: Authority, consent: Consent) -> LocalTool:
         # Its problems are reported when it is run.
-        manifest = Source(folder, max_bytes=self._options.limits.max_declaration_bytes).survey()[0].manifest
+        manifest = source_of(folder, self._options).survey()[0].manifest
         rule = _rule(f"agents.spawn:{folder.name}", authority, consent.covers_path(folder))
         seconds = self._options.limits.subagent_timeout_seconds
-        return SubagentTool(safe_name(folder.name), rule, folder, manifest.summary, self._run_child, seconds)
+        return SubagentTool(rule, folder, manifest.summary, self._run_child, seconds)
 
-    async def _component(self, path: Path, authority: Authority, consent: Consent) -> list[Tool]:
+    async def _component(self, path: Path, authority: Authority, consent: Consent) -> list[LocalTool]:
         from ferrule._config.wasm import read_wasm
-        from ferrule._tools.wasm.pool import Pool
+        from ferrule._tools.wasm.pool import WorkerPool
         from ferrule._tools.wasm.tool import WasmTool
 
         spec = read_wasm(path, self._options.limits.max_declaration_bytes)
-        pool = self._pool = self._pool or Pool(self._options)
+        pool = self._pool = self._pool or WorkerPool(self._options)
         digest, schemas, left_out = await pool.describe(path)
         for function in left_out:
             error = UnknownToolError(f"{function} {_NOT_JSON}", server=path.name)
@@ -94,11 +95,11 @@ class LocalTools:
         opening = consent.authorities.get(path.parent.parent, authority)
         access = (Rule(capability, needs_grant=True) for capability in spec.capabilities)
         consented = consented and all(map(opening.allows, access))
-        tools: list[Tool] = []
+        tools: list[LocalTool] = []
         for function, schema in schemas.items():
             name = safe_name(function)
             rule = _with_access(_rule(f"tool.call:{name}", authority, consented), name, spec, authority)
-            tools.append(WasmTool(name, rule, function, schema, spec, digest, pool))
+            tools.append(WasmTool(rule, function, schema, spec, digest, pool))
         return tools
 
 

@@ -12,7 +12,7 @@ from ferrule._policy.authority import Authority, Rule
 from ferrule._policy.idle_entries import Target, fixed_targets, idle_entries, misspelt_entries
 from ferrule._session.diagnostics import Diagnostic
 from ferrule._session.entry import Entry
-from ferrule._session.states import State
+from ferrule._session.states import Status
 from ferrule.errors import DeclarationError, Problem
 
 
@@ -20,17 +20,16 @@ def approval_remarks(
     declarations: Declarations, authority: Authority, entries: Collection[Entry], local: Sequence[Tool]
 ) -> Iterator[Diagnostic]:
     manifest = declarations.manifest
-    listed = {entry.spec.id: entry for entry in entries if entry.state is State.READY}
+    listed = {entry.spec.id: entry for entry in entries if entry.status is Status.READY}
     targets = [target for spec in declarations.servers for target in fixed_targets(spec, authority)]
-    targets += (Target(tool.name, tool.rule, tool.aliases) for tool in local)
+    targets += (Target(tool.name, tool._rule, tool._aliases) for tool in local)
     for path in declarations.wasm:
         targets += (Target("", Rule(f"wasm.{kind}:{path.stem}")) for kind in ("read", "write", "env", "network"))
     for entry in listed.values():
-        assert entry.server is not None
-        targets += (Target(tool.name, tool.rule, tool.aliases) for tool in entry.tools.values())
+        targets += (Target(tool.name, tool._rule, tool._aliases) for tool in entry.tools.values())
         # To deny what a filter has dropped is no mistake.
         prefix = server_prefix(entry.spec)
-        dropped = (own for own in entry.server.tools.definitions if prefix + own not in entry.tools)
+        dropped = (own for own in entry.server.tools.listing.items if prefix + own not in entry.tools)
         targets += (Target(prefix + own, entry.terms.call, (own,)) for own in dropped)
     unlisted = [spec for spec in declarations.servers if spec.id not in listed]
     own = replace(authority, blocks=Authority.from_files(declarations).blocks)

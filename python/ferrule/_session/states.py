@@ -8,8 +8,9 @@ from enum import Enum, auto
 FAILURE_CACHED = 30.0
 
 
-class State(Enum):
+class Status(Enum):
     NEW = auto()
+    #: Its tools are on offer, whether or not its server is running.
     READY = auto()
     FAILED = auto()
     DENIED = auto()
@@ -39,14 +40,14 @@ class Action(Enum):
 
 
 _ROWS = {
-    #              SAME            EXPIRED         RETRUSTED       CHANGED         REMOVED
-    State.NEW:    (Action.CONNECT, Action.CONNECT, Action.CONNECT, Action.REPLACE, Action.CLOSE),
-    State.READY:  (Action.KEEP,    Action.KEEP,    Action.RECHECK, Action.REPLACE, Action.CLOSE),
-    State.FAILED: (Action.KEEP,    Action.CONNECT, Action.CONNECT, Action.REPLACE, Action.CLOSE),
-    State.DENIED: (Action.CONNECT, Action.CONNECT, Action.CONNECT, Action.REPLACE, Action.CLOSE),
+    #               SAME            EXPIRED         RETRUSTED       CHANGED         REMOVED
+    Status.NEW:    (Action.CONNECT, Action.CONNECT, Action.CONNECT, Action.REPLACE, Action.CLOSE),
+    Status.READY:  (Action.KEEP,    Action.KEEP,    Action.RECHECK, Action.REPLACE, Action.CLOSE),
+    Status.FAILED: (Action.KEEP,    Action.CONNECT, Action.CONNECT, Action.REPLACE, Action.CLOSE),
+    Status.DENIED: (Action.CONNECT, Action.CONNECT, Action.CONNECT, Action.REPLACE, Action.CLOSE),
 }  # fmt: skip
-_TABLE = {(state, finding): due for state, row in _ROWS.items() for finding, due in zip(Finding, row, strict=True)}
+_TABLE = {(status, finding): due for status, row in _ROWS.items() for finding, due in zip(Finding, row, strict=True)}
 
 
-def action(state: State, finding: Finding) -> Action:
-    return _TABLE[state, finding]
+def action(status: Status, finding: Finding) -> Action:
+    return _TABLE[status, finding]

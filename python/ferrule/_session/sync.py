@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
+from ferrule._calls.call import Call, run_blocking
 from ferrule._calls.progress import Progress
 from ferrule._calls.tool import Tool
 from ferrule._mcp.results import ToolResult
 from ferrule._session.diagnostics import Diagnostic
-from ferrule._session.host import SourceLike, connect
-from ferrule._session.session import Session
+from ferrule._session.host import Options, SourceLike, connect
+from ferrule._session.session import RequestOptions, Session, backend_of
 from ferrule._support import background
 
 if TYPE_CHECKING:
-    from ferrule.agent import Answer
+    from ferrule.agent._loop import Answer, RunOptions
 
 
 class _Raised(BaseException):
@@ -25,8 +26,7 @@ class SyncSession:
     """Connected from the start, safe to share between threads, and usable where an event loop is already running."""
 
     def __init__(self, session: Session) -> None:
-        #: The same session, for async code.
-        self.session = session
+        self._session, self._registry = session, backend_of(session).registry
         background.loop()
         try:
             background.wait(session.__aenter__())
@@ -36,15 +36,15 @@ class SyncSession:
 
     @property
     def tools(self) -> Sequence[Tool]:
-        return self.session.tools
+        return self._session.tools
 
     @property
     def model_tools(self) -> Sequence[Tool]:
-        return self.session.model_tools
+        return self._session.model_tools
 
     @property
     def diagnostics(self) -> Sequence[Diagnostic]:
-        return self.session.diagnostics
+        return self._session.diagnostics
 
     def call(
         self,
@@ -53,9 +53,10 @@ class SyncSession:
         *,
         timeout: float | None = None,
         on_progress: Callable[[Progress], object] | None = None,
+        meta: Mapping[str, Any] | None = None,
     ) -> ToolResult:
         if on_progress is None:
-            return self.session.registry.call_blocking(name, arguments, timeout)
+            return run_blocking(self._registry.routes[name], Call(name, arguments, timeout, meta))
 
         def report(progress: Progress) -> object:
             try:
@@ -64,35 +65,35 @@ class SyncSession:
                 raise _Raised(error) from None
 
         try:
-            return background.wait(self.session.call(name, arguments, timeout=timeout, on_progress=report))
+            return background.wait(self._session.call(name, arguments, timeout=timeout, on_progress=report, meta=meta))
         except _Raised as raised:
             raise raised.args[0] from None
 
-    def list_resources(self, server: str, *, timeout: float | None = None) -> list[dict[str, Any]]:
-        return background.wait(self.session.list_resources(server, timeout=timeout))
+    def list_resources(self, server: str, **options: Unpack[RequestOptions]) -> list[dict[str, Any]]:
+        return background.wait(self._session.list_resources(server, **options))
 
-    def list_resource_templates(self, server: str, *, timeout: float | None = None) -> list[dict[str, Any]]:
-        return background.wait(self.session.list_resource_templates(server, timeout=timeout))
+    def list_resource_templates(self, server: str, **options: Unpack[RequestOptions]) -> list[dict[str, Any]]:
+        return background.wait(self._session.list_resource_templates(server, **options))
 
-    def read_resource(self, server: str, uri: str, *, timeout: float | None = None) -> list[dict[str, Any]]:
-        return background.wait(self.session.read_resource(server, uri, timeout=timeout))
+    def read_resource(self, server: str, uri: str, **options: Unpack[RequestOptions]) -> list[dict[str, Any]]:
+        return background.wait(self._session.read_resource(server, uri, **options))
 
-    def list_prompts(self, server: str, *, timeout: float | None = None) -> list[dict[str, Any]]:
-        return background.wait(self.session.list_prompts(server, timeout=timeout))
+    def list_prompts(self, server: str, **options: Unpack[RequestOptions]) -> list[dict[str, Any]]:
+        return background.wait(self._session.list_prompts(server, **options))
 
     def get_prompt(
-        self, server: str, name: str, arguments: Mapping[str, str] | None = None, *, timeout: float | None = None
+        self, server: str, name: str, arguments: Mapping[str, str] | None = None, **options: Unpack[RequestOptions]
     ) -> dict[str, Any]:
-        return background.wait(self.session.get_prompt(server, name, arguments, timeout=timeout))
+        return background.wait(self._session.get_prompt(server, name, arguments, **options))
 
-    def run(self, prompt: str, **options: Any) -> Answer:
-        return background.wait(self.session.run(prompt, **options))
+    def run(self, prompt: str, **options: Unpack[RunOptions]) -> Answer:
+        return background.wait(self._session.run(prompt, **options))
 
     def refresh(self) -> None:
-        background.wait(self.session.refresh())
+        background.wait(self._session.refresh())
 
     def close(self) -> None:
-        background.wait(self.session.close())
+        background.wait(self._session.close())
 
     def __enter__(self) -> Self:
         return self
@@ -101,6 +102,10 @@ class SyncSession:
         self.close()
 
 
-def connect_sync(source: SourceLike, **options: Any) -> SyncSession:
+def as_async(session: Session | SyncSession) -> Session:
+    return session._session if isinstance(session, SyncSession) else session
+
+
+def connect_sync(source: SourceLike, **options: Unpack[Options]) -> SyncSession:
     """As `connect`, blocking. For a shared host, use `SyncSession(host.session(source))`."""
     return SyncSession(connect(source, **options))

@@ -11,12 +11,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from ferrule._core import append_audit, dumps, flush_logs, scrub
 from ferrule._support import background
-from ferrule._trust.snapshots import copy_holding
-from ferrule.errors import UsageError
+from ferrule.errors import DeniedError, EgressError, FerruleError, UsageError
 
 AUDIT_VERSION = 1
 _AUDIT_BYTES = 16 << 20
@@ -52,18 +51,28 @@ class Event:
     details: Mapping[str, Any]
 
 
+class Identity(NamedTuple):
+    """Whose events they are."""
+
+    agent: str | None
+    #: Set where the agent runs from a snapshot.
+    version: str | None = None
+
+
 class Reporter:
     """One session's events. All but calls go to the audit log."""
 
-    def __init__(self, home: Path, agent: Path | None, hook: Callable[[Event], object] | None) -> None:
+    def __init__(self, home: Path, identity: Identity, hook: Callable[[Event], object] | None) -> None:
         if hook is not None and (not callable(hook) or inspect.iscoroutinefunction(hook)):
             raise UsageError("on_event must be a plain function that takes the event; it is never awaited")
         self.hook = hook
         self._log = home / "logs" / "audit.jsonl"
-        self._about: dict[str, str] = {}
-        if agent is not None and (copy := copy_holding(agent, home)):
-            agent, self._about = copy.origin / agent.relative_to(copy.path), {"tree": copy.path.name}
-        self._agent = None if agent is None else str(agent)
+        self._agent, self._about = identity.agent, {"tree": identity.version} if identity.version else {}
+
+    def failure(self, server: str, error: FerruleError) -> None:
+        """A server was not let through, or did not start."""
+        refused: EventKind = "url_refused" if isinstance(error, EgressError) else "denied"
+        self.report(refused if isinstance(error, DeniedError) else "failed", server, reason=error.message)
 
     def report(self, kind: EventKind, server: str | None, tool: str | None = None, **details: Any) -> None:
         now = time.time()

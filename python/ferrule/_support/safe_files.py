@@ -21,13 +21,14 @@ Content = bytes | Iterable[bytes]
 _LOCK_SECONDS, _LOCK_POLL_SECONDS = 60, 0.01
 
 
-def replace(path: Path, content: Content, *, private: bool = False) -> None:
+def replace(path: Path, content: Content, *, private: bool = False, durable: bool = True) -> None:
     """Write a file, new or not. It keeps its mode and owner, and a symlink to it stays one.
 
-    A `private` file is one of ferrule's own, which only its user may read, whatever mode it had.
+    A `private` file is one of ferrule's own, which only its user may read, whatever mode it had. Unless it is
+    `durable`, a power cut may leave it damaged.
     """
-    with drafted(path, content, mode=0o600 if private else None) as draft:
-        publish(draft, path)
+    with drafted(path, content, mode=0o600 if private else None, durable=durable) as draft:
+        (publish if durable else os.replace)(draft, path)
 
 
 def create(path: Path, content: Content, *, mode: int = 0o666) -> None:
@@ -74,7 +75,7 @@ def check_replaceable(path: Path) -> os.stat_result | None:
 
 
 @contextmanager
-def drafted(path: Path, content: Content, *, mode: int | None = None) -> Iterator[Path]:
+def drafted(path: Path, content: Content, *, mode: int | None = None, durable: bool = True) -> Iterator[Path]:
     """A finished draft to `publish` within the block. With no `mode` it gets that of the file that it is to replace."""
     real = _real(path)
     draft = real.with_name(_draft_name(real, os.urandom(6).hex()))
@@ -87,7 +88,8 @@ def drafted(path: Path, content: Content, *, mode: int | None = None) -> Iterato
                 file.flush()
                 if old:
                     _take_after(draft, old)
-                os.fsync(file.fileno())
+                if durable:
+                    os.fsync(file.fileno())
         yield draft
     finally:
         with suppress(OSError):

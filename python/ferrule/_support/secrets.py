@@ -1,4 +1,4 @@
-"""Makes declared secrets known, and shows a command or a URL without them.
+"""Makes secrets known.
 
 `scrub` is process-wide. It hides a secret for as long as someone holds what `register` returned, and a while longer.
 """
@@ -7,13 +7,11 @@ from __future__ import annotations
 
 import binascii
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from urllib.parse import unquote
 
-from ferrule._config.spec import OAuthSpec
-from ferrule._config.variables import REFERENCE, without_defaults
-from ferrule._core import Secret, add_secret, scrub
+from ferrule._core import Secret, add_secret
 from ferrule._support.credentials import (
     SCHEME,
     URL,
@@ -25,22 +23,8 @@ from ferrule._support.credentials import (
     random_spans,
 )
 
-__all__ = [
-    "Secret",
-    "add_secret",
-    "is_credential_name",
-    "register",
-    "register_args",
-    "remote_values",
-    "scrub",
-    "shown_args",
-    "shown_command",
-    "shown_url",
-]
-
 HIDDEN = "***"
 
-_HEADER = re.compile(r"(--headers?=)?[\w-]++:\s*+")
 _HOST = re.compile(r"(?:\[[^\[\]]*+\]|\$\{[^{}]*+\}|[^/?#\\:@;])*+(?::(?:\d|\$\{[^{}]*+\})*+)?(?=[/?#\\;]|\Z)")
 
 
@@ -56,34 +40,10 @@ def register(name: str, value: str) -> list[Secret]:
     return secrets
 
 
-def remote_values(url: str | None, headers: Mapping[str, str], oauth: OAuthSpec | None) -> list[tuple[str, str]]:
-    """The parts of a remote server that may hold a secret, each under the name to `register` it by."""
-    parts = {"mcp_url": url} | ({"secret": oauth.client_secret, "key": oauth.private_key} if oauth else {})
-    return [(name, value) for name, value in (*parts.items(), *headers.items()) if value]
-
-
 def register_args(args: Sequence[str]) -> list[Secret]:
     """Make known the credentials that stand in arguments, and in URLs inside them."""
     pairs = zip(("", *args), args, strict=False)
-    return [secret for previous, arg in pairs for secret in _within(_flag(previous), previous, arg)]
-
-
-def shown_url(url: str) -> str:
-    """Scheme, host and port only."""
-    scheme, separator, rest = without_defaults(url).partition("://")
-    if not separator or "/" in scheme or "?" in scheme:
-        return _split(scheme + separator + rest)[1]
-    return f"{scheme}://{_split(rest)[1]}"
-
-
-def shown_args(args: Sequence[str]) -> list[str]:
-    """Arguments without their literal secrets. Package names and `${VAR}` references stay readable."""
-    return list(map(_shown_arg, ("", *args), args))
-
-
-def shown_command(command: str) -> str:
-    """A command, which may by mistake be a whole command line, without its literal secrets."""
-    return _shown_arg("-c", command)
+    return [secret for previous, arg in pairs for secret in _within(flag_before(previous), previous, arg)]
 
 
 def _within(name: str, previous: str, text: str) -> Iterator[Secret]:
@@ -92,7 +52,7 @@ def _within(name: str, previous: str, text: str) -> Iterator[Secret]:
             yield from _credential(label, value)
     yield from (add_secret(text[start:end]) for start, end in random_spans(name, text))
     for url in URL.findall(text) if "@" in text else ():
-        user, _, password = _split(url.partition("://")[2])[0].partition(":")
+        user, _, password = split_authority(url.partition("://")[2])[0].partition(":")
         if password:
             for value in {password, unquote(password)}:
                 yield from _credential("password", value)
@@ -117,30 +77,12 @@ def _credential(name: str, value: str) -> Iterator[Secret]:
             yield from _credential("password", binascii.a2b_base64(secret).decode().partition(":")[2])
 
 
-def _flag(previous: str) -> str:
+def flag_before(previous: str) -> str:
+    """The argument before a value, if it is that value's flag."""
     return previous if previous.startswith("-") and "=" not in previous else ""
 
 
-def _shown_arg(previous: str, arg: str) -> str:
-    header = _HEADER.match(arg)
-    if header and (header[1] or previous in ("-H", "--header", "--headers")):
-        return header[0] + _hide(arg[header.end() :])
-    # Inside a reference, a default is dealt with below, and a name is no secret.
-    literal = REFERENCE.sub(lambda found: " " * len(found[0]), arg) if "${" in arg else arg
-    spans = [*((start, end) for start, end, _ in named_spans(previous, arg)), *random_spans(_flag(previous), literal)]
-    pieces: list[str] = []
-    position = 0
-    for start, end in sorted(spans, key=lambda span: (span[0], -span[1])):
-        if end > position:
-            pieces += arg[position:start], _hide(arg[max(start, position) : end])
-            position = end
-    text = "".join(pieces) + arg[position:]
-    if ":-" in text:
-        text = REFERENCE.sub(_hide_default, text)
-    return URL.sub(_hide_url, text) if "://" in text else text
-
-
-def _split(rest: str) -> tuple[str, str]:
+def split_authority(rest: str) -> tuple[str, str]:
     """The credentials and the host with its port, from what follows a URL's `://`."""
     authority = re.split(r"[/?#\\]", rest, maxsplit=1)[0]
     # No host there means a password with an unescaped `/`, `?` or `#` in it.
@@ -148,25 +90,3 @@ def _split(rest: str) -> tuple[str, str]:
         if host := _HOST.match(rest, at + 1):
             return rest[: max(at, 0)], host[0]
     return "", HIDDEN
-
-
-def _hide(value: str) -> str:
-    literal = REFERENCE.sub("", re.sub(f"^{SCHEME}", "", value))
-    if not literal:
-        return without_defaults(value)
-    return HIDDEN + "".join(without_defaults(found[0]) for found in REFERENCE.finditer(value))
-
-
-def _hide_default(found: re.Match[str]) -> str:
-    return without_defaults(found[0]) if is_credential_name(found["input"] or found["name"]) else found[0]
-
-
-def _hide_url(found: re.Match[str]) -> str:
-    url = found[0]
-    if url.startswith("file:"):
-        return url
-    origin = shown_url(url)
-    if url.startswith("git+"):  # the path is the package's name
-        credentials, host = _split(url.partition("://")[2])
-        return origin + url.partition(f"{credentials}@{host}" if credentials else f"//{host}")[2].partition("?")[0]
-    return origin if url.rstrip("/") == origin else f"{origin}/…"

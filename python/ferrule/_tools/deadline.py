@@ -10,23 +10,16 @@ from time import monotonic
 from typing import Any, TypeVar
 
 from ferrule._mcp.results import ToolResult
-from ferrule.errors import CallTimeoutError, UsageError
+from ferrule.errors import CallTimeoutError
 
 T = TypeVar("T")
 _Call = Coroutine[Any, Any, ToolResult]
-
-
-def check_timeout(timeout: object) -> None:
-    if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
-        raise UsageError(f"a timeout must be a number of seconds above 0, not {timeout!r}")
 
 
 async def within(
     timeout: float | None, default: tuple[float, str], name: str, begin: Callable[[T], _Call], argument: T
 ) -> ToolResult:
     """`default` is the seconds that apply without a `timeout`, and the limit that sets them."""
-    if timeout is not None:
-        check_timeout(timeout)
     start, call = monotonic(), begin(argument)
     # A timer costs as much as a small call does, and one that never waits needs none.
     try:

@@ -13,7 +13,8 @@ from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, Validation
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_jsonable_python
 
-from ferrule._calls.tool import Arguments, ProgressSink, Tool
+from ferrule._calls.call import Arguments, Call
+from ferrule._calls.tool import LocalTool
 from ferrule._config.names import safe_name
 from ferrule._core import dumps, scrub
 from ferrule._mcp.results import ToolResult
@@ -24,17 +25,15 @@ from ferrule._tools.threads import off_loop
 from ferrule.errors import UsageError
 
 
-class PythonTool(Tool):
+class PythonTool(LocalTool):
     kind = "python"
 
     def __init__(self, function: Callable[..., Any], seconds: float) -> None:
         self._deadline = seconds, "python_timeout_seconds"
         named = function.func if isinstance(function, partial) else function
-        self._given_name: str = getattr(named, "__name__", type(named).__name__)
-        if not callable(function) or self._given_name == "<lambda>":
-            raise UsageError(f"each of tools= must be a function with a name, not {self._given_name}")
-        self.name = safe_name(self._given_name)
-        self.rule = Rule(f"tool.call:{self.name}")
+        given_name: str = getattr(named, "__name__", type(named).__name__)
+        if not callable(function) or given_name == "<lambda>":
+            raise UsageError(f"each of tools= must be a function with a name, not {given_name}")
         self._function = function
         self._is_async = any(map(inspect.iscoroutinefunction, (function, type(named).__call__)))
         try:
@@ -43,28 +42,17 @@ class PythonTool(Tool):
             bound = function.keywords if isinstance(function, partial) else {}
             self._parameters = [each for each in parameters if each.name not in bound and not _is_variadic(each)]
             takes_more = not bound and any(each.kind is Parameter.VAR_KEYWORD for each in parameters)
-            self._model = _model(self.name, self._parameters, takes_more)
+            self._model = _model(safe_name(given_name), self._parameters, takes_more)
             schema = self._model.model_json_schema(schema_generator=_Schema)
         except (PydanticUserError, NameError, TypeError, ValueError) as error:
             reason = str(error).partition("\n")[0].partition(". Set `arbitrary")[0]
-            raise UsageError(f"no schema can be made from the type hints of {self._given_name}: {reason}") from None
+            raise UsageError(f"no schema can be made from the type hints of {given_name}: {reason}") from None
         schema.pop("title", None)
-        self._definition = {"name": self.name, "description": inspect.getdoc(named) or "", "inputSchema": schema}
+        rule, origin = Rule(f"tool.call:{safe_name(given_name)}"), f"the Python function {given_name}"
+        super().__init__(rule, given_name, origin, inspect.getdoc(named) or "", schema)
 
-    @property
-    def definition(self) -> dict[str, Any]:
-        return self._definition
-
-    @property
-    def aliases(self) -> tuple[str, ...]:
-        return (self._given_name,)
-
-    @property
-    def origin(self) -> str:
-        return f"the Python function {self._given_name}"
-
-    async def _invoke(self, arguments: Arguments, timeout: float | None, progress: ProgressSink | None) -> ToolResult:
-        return await within(timeout, self._deadline, self.name, self._call, arguments)
+    async def _run(self, call: Call) -> ToolResult:
+        return await within(call.timeout, self._deadline, self.name, self._call, call.arguments)
 
     async def _call(self, arguments: Arguments) -> ToolResult:
         try:

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
-from typing import Any
 
-from ferrule._calls.tool import Arguments, ProgressSink, Tool
+from ferrule._calls.call import Call
+from ferrule._calls.tool import LocalTool
+from ferrule._config.names import safe_name
 from ferrule._mcp.results import ToolResult
 from ferrule._policy.authority import Rule
+from ferrule._servers.pool import Lease
 from ferrule._tools.deadline import within
 from ferrule.errors import DeniedError, FerruleError
 
 #: Opens the agent in a folder, gives it a prompt, closes it, and returns its answer.
-RunChild = Callable[[Path, str], Awaitable[str]]
+RunChild = Callable[[Path, str, Lease | None], Awaitable[str]]
 
 _SCHEMA = {
     "type": "object",
@@ -35,46 +36,26 @@ class SubagentFailure(ToolResult):
         self.error = error
 
 
-@dataclass(repr=False, unsafe_hash=True)
-class SubagentTool(Tool):
+class SubagentTool(LocalTool):
     kind = "subagent"
 
-    name: str
-    rule: Rule
-    _folder: Path
-    _summary: str
-    #: None at the depth limit.
-    _run_child: RunChild | None
-    _seconds: float
+    def __init__(self, rule: Rule, folder: Path, summary: str, run_child: RunChild | None, seconds: float) -> None:
+        """`run_child` is None at the depth limit."""
+        description = summary or f"Give a task to the {safe_name(folder.name)} agent, and get its answer."
+        super().__init__(rule, folder.name, str(folder), description, _SCHEMA)
+        self._folder, self._run_child, self._deadline = folder, run_child, (seconds, "subagent_timeout_seconds")
 
-    @cached_property
-    def definition(self) -> dict[str, Any]:
-        description = self._summary or f"Give a task to the {self.name} agent, and get its answer."
-        return {"name": self.name, "description": description, "inputSchema": _SCHEMA}
-
-    @property
-    def aliases(self) -> tuple[str, ...]:
-        return (self._folder.name,)
-
-    @property
-    def origin(self) -> str:
-        return str(self._folder)
-
-    def run_by(self, run_child: RunChild) -> SubagentTool:
-        return replace(self, _run_child=run_child)
-
-    async def _invoke(self, arguments: Arguments, timeout: float | None, progress: ProgressSink | None) -> ToolResult:
+    async def _run(self, call: Call) -> ToolResult:
         if self._run_child is None:
             raise DeniedError(f"{self.name} is nested too deeply to be run (limits.max_subagent_depth)")
-        prompt = arguments.get("prompt")
-        if len(arguments) != 1 or not isinstance(prompt, str) or not prompt.strip():
+        prompt = call.arguments.get("prompt")
+        if len(call.arguments) != 1 or not isinstance(prompt, str) or not prompt.strip():
             return ToolResult.of("invalid arguments: give `prompt`, as text, and nothing else", is_error=True)
-        deadline = self._seconds, "subagent_timeout_seconds"
-        return await within(timeout, deadline, self.name, partial(self._answer, self._run_child), prompt)
+        return await within(call.timeout, self._deadline, self.name, partial(self._answer, self._run_child), call)
 
-    async def _answer(self, run_child: RunChild, prompt: str) -> ToolResult:
+    async def _answer(self, run_child: RunChild, call: Call) -> ToolResult:
         try:
-            return ToolResult.of(await run_child(self._folder, prompt))
+            return ToolResult.of(await run_child(self._folder, call.arguments["prompt"], call.lease))
         except FerruleError as error:
             return SubagentFailure(self.name, error)
 

@@ -10,19 +10,11 @@ from itertools import groupby
 from typing import NamedTuple
 
 from ferrule._config import OAuthSpec, ServerSpec
+from ferrule._config.redaction import remote_values, shown_args, shown_command, shown_url
 from ferrule._config.variables import references, without_defaults
+from ferrule._core import Secret, scrub
 from ferrule._policy.authority import Terms
-from ferrule._support.secrets import (
-    HIDDEN,
-    Secret,
-    register,
-    register_args,
-    remote_values,
-    scrub,
-    shown_args,
-    shown_command,
-    shown_url,
-)
+from ferrule._support.secrets import HIDDEN, register, register_args
 
 OTHER_ENTRY = "approval entry "
 

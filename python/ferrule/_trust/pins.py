@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from typing import Any
 
-from ferrule._support.definitions import expanded
-from ferrule._support.secrets import scrub
+from ferrule._core import loads, scrub
 from ferrule._trust.facts import Fact, Facts
 
-Definitions = Mapping[str, dict[str, Any]]
+Definitions = Mapping[str, bytes]
 
 
 def tool_facts(definitions: Definitions) -> Facts:
     """`_meta` reaches no model, and may differ on every run."""
     texts = {
-        name: json.dumps({key: value for key, value in expanded(each).items() if key != "_meta"}, sort_keys=True)
+        name: json.dumps({key: value for key, value in loads(each).items() if key != "_meta"}, sort_keys=True)
         for name, each in definitions.items()
     }
     return {name: Fact(text, text) for name, text in texts.items()}

@@ -11,25 +11,25 @@ from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from ferrule._config import ServerSpec
+from ferrule._config import Declarations, ServerSpec
+from ferrule._config.redaction import shown_args, shown_command, shown_url
 from ferrule._support import safe_files
-from ferrule._support.secrets import HIDDEN, shown_args, shown_command, shown_url
+from ferrule._support.secrets import HIDDEN
 from ferrule._trust.facts import Fact, Facts
-from ferrule._trust.snapshots import copy_holding
 from ferrule.errors import DeclarationError, Problem, UsageError
 
 VERSION = 1
 
 
 @dataclass(frozen=True, kw_only=True)
-class Record:
+class TrustRecord:
     """The exact part of each fact is a salted digest. The defaults stand for a damaged record, which covers nothing."""
 
     server: str = ""
     #: The agent folder and the declaration's file, as they are in the working tree.
     root: str = ""
     file: str = ""
-    #: It is for the promoted revision.
+    #: It is for the agent's snapshots.
     live: bool = False
     time: str = ""
     salt: str = ""
@@ -54,13 +54,12 @@ class Record:
 
 
 class TrustStore:
-    """The records of one agent folder's declarations. All of its promoted revisions share one set."""
+    """The records of one agent folder's declarations. All of its snapshots share one set."""
 
-    def __init__(self, home: Path, root: Path) -> None:
-        self.root = root
-        self.copy = copy_holding(root, home)
+    def __init__(self, home: Path, declarations: Declarations) -> None:
+        self.root, self.snapshot = declarations.root, declarations.snapshot
         #: What a message tells the operator to run.
-        self.command = "ferrule trust --live" if self.copy else "ferrule trust"
+        self.command = "ferrule trust --live" if self.snapshot else "ferrule trust"
         self._folder = os.path.join(home, "trust")
 
     def path_of(self, spec: ServerSpec) -> str:
@@ -68,7 +67,10 @@ class TrustStore:
         place = spec.path or (self.root, shown_command(spec.command or ""), shown_args(spec.args))
         key = f"{self.portable(str(place))}\0{spec.id}\0{'' if spec.path else shown_url(spec.url or '')}"
         name = hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()
-        return f"{self._folder}{os.sep}{'live-' if self.copy else ''}{name}.json"
+        return f"{self._folder}{os.sep}{'live-' if self.snapshot else ''}{name}.json"
+
+    def has_record(self, spec: ServerSpec) -> bool:
+        return os.path.exists(self.path_of(spec))
 
     def adopt(self, spec: ServerSpec) -> None:
         """Give a dict's record its present name. 0.1.0 hid fewer secrets, and so named some records otherwise."""
@@ -83,34 +85,25 @@ class TrustStore:
                     path.rename(target)
 
     def portable(self, text: str) -> str:
-        """`text` with the place of this revision's copy, which each promotion changes, as the agent's own."""
-        return text.replace(str(self.copy.path), str(self.copy.origin)) if self.copy else text
+        return self.snapshot.at_origin(text) if self.snapshot else text
 
 
-def stamp(path: str) -> tuple[int, ...] | None:
-    """Differs once the file has been written or removed."""
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    # On Windows, ctime is when the file was made.
-    return status.st_ino, status.st_mtime_ns, status.st_ctime_ns, status.st_size
-
-
-def read(path: str | Path) -> Record | None:
+def read(path: str | Path) -> TrustRecord | None:
     try:
         with open(path, "rb") as file:
             data = {"binds_entries": False} | json.load(file)
         if data["version"] > VERSION:
             raise DeclarationError([Problem("a newer ferrule wrote this record; upgrade, or delete it", Path(path))])
-        return Record(**{each.name: _like(getattr(Record(), each.name), data[each.name]) for each in fields(Record)})
+        return TrustRecord(
+            **{each.name: _like(getattr(TrustRecord(), each.name), data[each.name]) for each in fields(TrustRecord)}
+        )
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError):
-        return Record()
+        return TrustRecord()
 
 
-def write(path: str, record: Record) -> None:
+def write(path: str, record: TrustRecord) -> None:
     """A reader, or a crash, finds the old record or the new one."""
     folder = Path(path).parent
     try:
@@ -122,7 +115,7 @@ def write(path: str, record: Record) -> None:
         raise UsageError(f"cannot store trust in {folder}: {error.strerror}", server=record.server) from None
 
 
-def stored(home: Path) -> Iterator[tuple[Path, Record]]:
+def stored(home: Path) -> Iterator[tuple[Path, TrustRecord]]:
     for path in sorted((home / "trust").glob("*.json")):
         if record := read(path):
             yield path, record

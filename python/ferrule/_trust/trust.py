@@ -11,16 +11,18 @@ from datetime import UTC, datetime
 from ferrule._config import Declarations, ServerSpec
 from ferrule._config.launch import Launch, Preview
 from ferrule._config.options import HostOptions
+from ferrule._config.redaction import shown_url
 from ferrule._config.variables import Expander, FullExpander
+from ferrule._core import scrub
 from ferrule._policy.authority import Authority
 from ferrule._support import background
-from ferrule._support.secrets import scrub, shown_url
+from ferrule._support.stamps import stamp
 from ferrule._trust import store as trust_store
 from ferrule._trust.code import files_run, may_run_files
 from ferrule._trust.digests import file_digest
 from ferrule._trust.facts import OTHER_ENTRY, Fact, Facts, differences, plain, server_facts
 from ferrule._trust.pins import Definitions, tool_diff, tool_facts
-from ferrule._trust.store import Record, TrustStore
+from ferrule._trust.store import TrustRecord, TrustStore
 from ferrule.errors import FerruleError, UsageError
 
 _MOST_CHANGES = 40
@@ -57,14 +59,14 @@ class Trust:
     @property
     def is_outdated(self) -> bool:
         """Whether the record was replaced or revoked since it was read. Safe on any thread."""
-        return self._had_record and trust_store.stamp(self._path) != self._stamp
+        return self._had_record and stamp(self._path) != self._stamp
 
     async def read_code(self) -> None:
         self._files = await self._code(self._expand, self._cwd)
         self.declared |= self._files
 
     def reload(self) -> None:
-        self._stamp = trust_store.stamp(self._path)
+        self._stamp = stamp(self._path)
         self._had_record |= self._stamp is not None
         self._record = trust_store.read(self._path)
 
@@ -130,11 +132,11 @@ class Trust:
         if self._obstacle is not None:
             raise self._obstacle
         store, spec = self._store, self._spec
-        record = Record(
+        record = TrustRecord(
             server=spec.id,
             root=store.portable(str(store.root)),
             file=store.portable(str(spec.path or "")),
-            live=store.copy is not None,
+            live=store.snapshot is not None,
             time=datetime.now(UTC).isoformat(timespec="seconds"),
             salt=os.urandom(16).hex(),
         )

@@ -5,26 +5,24 @@ from __future__ import annotations
 import asyncio
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
+from weakref import WeakKeyDictionary
 
 from ferrule._calls.tool import Tool
-from ferrule._core import scrub
-from ferrule._session.session import Session
-from ferrule._session.sync import SyncSession
+from ferrule._session.session import Session, backend_of
+from ferrule._session.sync import SyncSession, as_async
 from ferrule.agent._messages import Message, ToolCall, has_mark
 from ferrule.agent._provider import Completion
-from ferrule.agent._results import MODEL_MISTAKES, hides_secret, holds_mark, refusal, result_message, text_message
+from ferrule.agent._results import hides_secret, holds_mark, make_call, refusal
 from ferrule.agent._schemas import adapt
 from ferrule.agent._toolset import definition
-from ferrule.errors import DeniedError, FerruleError, ProtocolError, UsageError
+from ferrule.errors import DeniedError, ProtocolError, UsageError
 
 AnySession = Session | SyncSession
 
 _log = logging.getLogger("ferrule")
-
-
-def unwrap(session: AnySession) -> Session:
-    return session.session if isinstance(session, SyncSession) else session
+#: The marks that each session's models have been shown: in place of a secret, or as a text's own.
+_marks_shown: WeakKeyDictionary[Session, set[Literal["secret", "verbatim"]]] = WeakKeyDictionary()
 
 
 def described(tool: Tool, schema_key: str) -> dict[str, Any]:
@@ -34,40 +32,29 @@ def described(tool: Tool, schema_key: str) -> dict[str, Any]:
 
 async def answer(session: Session, call: ToolCall) -> Message:
     """What the model is to be told, scrubbed and cut to size, however the call ends."""
-    registry, limit = session.registry, session.options.limits.max_result_chars
+    backend = backend_of(session)
+    registry, limit, shown = backend.registry, backend.options.limits.max_result_chars, _marks_shown.get(session)
 
     def was_shown_mark() -> bool:
         # The conversation is the framework's, and may have begun in another session or process.
-        return registry.marks_shown != {"verbatim"} or has_mark(
-            [described(tool, "schema") for tool in registry.offered]
-        )
+        return shown != {"verbatim"} or has_mark([described(tool, "schema") for tool in session.model_tools])
 
     if refused := refusal(call, registry, was_shown_mark, limit):
         return refused
-    message = await _called(session, call, limit)
+    outcome = await make_call(registry, call, limit)
+    message = outcome.message
+    if fault := outcome.fault:
+        # Only the operator can put this right, and no framework would tell them.
+        _log.warning("the call to %r failed: %r", call["name"], str(fault))
+        cause = "The host did not allow this call" if isinstance(fault, DeniedError) else "The tool is unavailable"
+        message["content"] = f"{cause}; this is no fault of the arguments: {message['content']}"
     if holds_mark(message):
-        registry.marks_shown.add("secret" if hides_secret(message) else "verbatim")
+        _marks_shown.setdefault(session, set()).add("secret" if hides_secret(message) else "verbatim")
     return message
 
 
-async def _called(session: Session, call: ToolCall, limit: int) -> Message:
-    arguments = call["arguments"]
-    assert isinstance(arguments, dict)
-    try:
-        result = await session.registry.call(call["name"], arguments)
-        return await result_message(call, result, limit, is_servers=session.registry.is_servers(call["name"]))
-    except MODEL_MISTAKES as error:
-        reason = error.message
-    except FerruleError as error:
-        # Only the operator can put this right, and no framework would tell them.
-        _log.warning("the call to %r failed: %r", call["name"], str(error))
-        cause = "The host did not allow this call" if isinstance(error, DeniedError) else "The tool is unavailable"
-        reason = f"{cause}; this is no fault of the arguments: {error.message}"
-    return text_message(call, scrub(reason), limit, is_error=True)
-
-
 async def answer_all(session: AnySession, calls: Iterable[ToolCall]) -> list[Message]:
-    return await asyncio.gather(*(answer(unwrap(session), call) for call in calls))
+    return await asyncio.gather(*(answer(as_async(session), call) for call in calls))
 
 
 def calls_in(reply: Any, parse: Callable[[dict[str, Any]], Completion], request: str) -> Sequence[ToolCall]:

@@ -4,9 +4,10 @@
 from typing import Any
 
 from ferrule._session.session import Session
+from ferrule._session.sync import as_async
 from ferrule._support import background
 from ferrule._support.extras import require
-from ferrule.adapters._common import AnySession, answer, described, unwrap
+from ferrule.adapters._common import AnySession, answer, described
 
 require("langchain_core", "langchain")
 
@@ -22,7 +23,7 @@ _USUAL_OPTIONS = {"callbacks", "tags", "metadata", "run_name", "run_id", "config
 def tools(session: AnySession) -> list[BaseTool]:
     """The tools as they are now. Call it again after `session.refresh()`."""
     return [
-        _SessionTool(**described(tool, "args_schema"), session=unwrap(session), runs_python=tool.kind == "python")
+        _SessionTool(**described(tool, "args_schema"), session=as_async(session), runs_python=tool.kind == "python")
         for tool in session.model_tools
     ]
 

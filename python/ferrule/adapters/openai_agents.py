@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from ferrule._calls.tool import Tool
 from ferrule._session.session import Session
+from ferrule._session.sync import as_async
 from ferrule._support.extras import require
-from ferrule.adapters._common import AnySession, answer, described, unwrap
+from ferrule.adapters._common import AnySession, answer, described
 from ferrule.agent._messages import data_url, marked, tool_call
 
 require("agents", "openai-agents")
@@ -15,7 +16,7 @@ import agents  # noqa: E402
 
 def tools(session: AnySession) -> list[agents.Tool]:
     """The tools as they are now. Call it again after `session.refresh()`."""
-    return [_function_tool(unwrap(session), tool) for tool in session.model_tools]
+    return [_function_tool(as_async(session), tool) for tool in session.model_tools]
 
 
 def _function_tool(session: Session, tool: Tool) -> agents.FunctionTool:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from base64 import b64decode
 from typing import Any
 
+from ferrule._session.sync import as_async
 from ferrule._support.extras import require
-from ferrule.adapters._common import AnySession, answer, described, unwrap
+from ferrule.adapters._common import AnySession, answer, described
 
 require("pydantic_ai", "pydantic-ai")
 
@@ -22,7 +23,7 @@ class FerruleToolset(AbstractToolset[Any]):
     """Each run starts with `session.refresh()`, and each step sees the tools as they are then."""
 
     def __init__(self, session: AnySession, *, id: str = "ferrule") -> None:
-        self._session = unwrap(session)
+        self._session = as_async(session)
         self._id = id
         self._described: tuple[object, list[ToolDefinition]] = None, []
 

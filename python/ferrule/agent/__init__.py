@@ -1,4 +1,4 @@
-"""The model loop and its providers. It needs only a registry of tools."""
+"""What `session.run` gives and raises, and what a model provider of your own works with."""
 
 from ferrule.agent._errors import (
     BadKeyError,
@@ -8,13 +8,11 @@ from ferrule.agent._errors import (
     RateLimitedError,
     StepLimitError,
 )
-from ferrule.agent._loop import Agent, Answer, RunEvent
+from ferrule.agent._loop import Answer, RunEvent
 from ferrule.agent._messages import Image, Message, ToolCall
 from ferrule.agent._provider import Completion, Provider, Request, Usage
-from ferrule.agent._toolset import Toolset
 
 __all__ = [
-    "Agent",
     "Answer",
     "BadKeyError",
     "Completion",
@@ -29,6 +27,5 @@ __all__ = [
     "RunEvent",
     "StepLimitError",
     "ToolCall",
-    "Toolset",
     "Usage",
 ]

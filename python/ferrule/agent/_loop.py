@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
+from contextvars import ContextVar, Token
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from inspect import iscoroutinefunction
 from time import perf_counter
-from typing import Literal
+from typing import Literal, TypedDict
 
 from ferrule._calls.registry import Registry
 from ferrule._config import Declarations, ModelSpec
 from ferrule._config.options import HostOptions
 from ferrule._core import Scrubber
+from ferrule._mcp.results import ToolResult
+from ferrule._servers.pool import Lease
 from ferrule._tools.subagent import SubagentFailure
 from ferrule.agent._choice import choose_provider, inherit
 from ferrule.agent._errors import ContextFullError, ImageRefusedError, ModelUnavailableError, StepLimitError
@@ -29,10 +31,12 @@ from ferrule.agent._messages import (
     without_images,
 )
 from ferrule.agent._provider import Completion, Finish, Provider, Request, Usage
-from ferrule.agent._results import MODEL_MISTAKES, hides_secret, holds_mark, refusal, result_message, text_message
+from ferrule.agent._results import hides_secret, holds_mark, make_call, refusal
 from ferrule.agent._toolset import Toolset
 from ferrule.errors import FerruleError, UsageError
 
+#: For a model that is unavailable or rate limited.
+_RETRIES = 3
 _FIRST_WAIT = 0.5
 _LONGEST_WAIT = 60
 #: A subagent that ends so was given too large a task, which is for its parent to put right.
@@ -66,6 +70,18 @@ class RunEvent:
 
 Watcher = Callable[[RunEvent], object]
 
+
+class RunOptions(TypedDict, total=False):
+    history: Sequence[Message]
+    #: Gets the model's text as it is written, unless `stream` is off.
+    watch: Watcher | None
+    stream: bool
+    #: What would go into `Answer.faults` ends the run.
+    raise_faults: bool
+    #: Filled as the run goes, so that its owner has the transcript and the usage even after an error.
+    into: Answer | None
+
+
 #: The turn whose tool call is running, which a subagent reports to.
 _calling: ContextVar[_Turn | None] = ContextVar("calling", default=None)
 
@@ -77,12 +93,11 @@ class Agent:
         self,
         declarations: Declarations,
         options: HostOptions,
-        *,
+        registry: Registry,
         provider: Provider | None = None,
-        retries: int = 3,
         parent: Agent | None = None,
     ) -> None:
-        """`retries` is for a model that is unavailable or rate limited. `parent` makes this a subagent."""
+        """`parent` makes this a subagent."""
         self.model: ModelSpec = declarations.manifest.model
         if parent:
             self.model = inherit(self.model, parent.model)
@@ -90,7 +105,7 @@ class Agent:
                 options = replace(options, provider=options.provider or "fake", fake_script=None)
         self.options = options
         self.instructions = declarations.instructions
-        self.retries = retries
+        self.registry = registry
         self.max_steps = min(options.limits.max_steps, declarations.manifest.max_steps or options.limits.max_steps)
         self._given_provider = provider
         self._is_subagent = parent is not None
@@ -101,17 +116,28 @@ class Agent:
         """It makes one attempt a request. Raises UsageError if none is chosen, or its key is missing."""
         return self._given_provider or choose_provider(self.model, self.options)
 
-    def toolset(self, registry: Registry) -> Toolset:
-        toolset, tools = self._toolset, registry.offered
-        if not toolset.describes(tools):
-            toolset = self._toolset = Toolset(tools)
-        toolset.tools = tools
-        return toolset
+    def toolset(self) -> Toolset:
+        tools = self.registry.routes.model_tools
+        if not self._toolset.describes(tools):
+            self._toolset = Toolset(tools)
+        self._toolset.tools = tools
+        return self._toolset
+
+    async def call(self, call: ToolCall, lease: Lease, answer: Answer) -> ToolResult:
+        """One call with no model behind it, recorded in `answer` as a model's would be. Any error is raised."""
+        answer.messages.append({"role": "assistant", "content": "", "tool_calls": [scrubbed(call)]})
+        with _Turn(self, lease, answer, raise_faults=True):
+            outcome = await make_call(self.registry, call, self.options.limits.max_result_chars, lease)
+        if outcome.result is None:
+            raise outcome.error or AssertionError
+        answer.messages.append(outcome.message)
+        return outcome.result
 
     async def run(
         self,
-        registry: Registry,
         prompt: str,
+        lease: Lease | None = None,
+        /,
         *,
         history: Sequence[Message] = (),
         watch: Watcher | None = None,
@@ -119,11 +145,6 @@ class Agent:
         raise_faults: bool = False,
         into: Answer | None = None,
     ) -> Answer:
-        """One turn. The model's text is streamed to `watch`, unless `stream` is off.
-
-        With `raise_faults`, what would go into `Answer.faults` ends the run. `into` is filled as the run goes, so
-        that its owner has the transcript and the usage even after an error or a cancellation.
-        """
         if not isinstance(prompt, str) or not prompt.strip():
             raise UsageError("the prompt is empty" if isinstance(prompt, str) else "the prompt must be a string")
         if watch and iscoroutinefunction(watch):
@@ -133,7 +154,7 @@ class Agent:
         answer = into or Answer()
         parent = _calling.get() if self._is_subagent else None
         raise_faults = parent.raise_faults if parent else raise_faults
-        turn = _Turn(self, self.provider, registry, answer, watch, stream, raise_faults, parent)
+        turn, provider = _Turn(self, lease, answer, watch, stream, raise_faults, parent), self.provider
         if history:
             check_history(history)
             earlier = mended(history)
@@ -142,7 +163,7 @@ class Agent:
                 own if own["role"] == "user" else clean for own, clean in zip(earlier, answer.messages, strict=True)
             ]
         turn.add({"role": "user", "content": prompt})
-        while calls := await turn.ask():
+        while calls := await turn.ask(provider):
             if answer.steps >= self.max_steps:
                 own = self.max_steps < self.options.limits.max_steps
                 setting = "runtime.max_model_steps in agent.yaml" if own else "--limit max_steps=N"
@@ -154,16 +175,24 @@ class Agent:
 @dataclass(slots=True)
 class _Turn:
     agent: Agent
-    provider: Provider
-    registry: Registry
+    lease: Lease | None
     answer: Answer
-    watch: Watcher | None
-    stream: bool
-    raise_faults: bool
-    parent: _Turn | None
+    watch: Watcher | None = None
+    stream: bool = False
+    raise_faults: bool = False
+    parent: _Turn | None = None
     #: The conversation as the model has it. The user's words and its own are as written; the transcript's are scrubbed.
     sent: list[Message] = field(default_factory=list)
     _streamed: Scrubber | None = None
+    _entered: tuple[float, Token[_Turn | None]] = field(init=False)
+
+    def __enter__(self) -> None:
+        """While tools run: their time counts, and a subagent among them reports to this turn."""
+        self._entered = perf_counter(), _calling.set(self)
+
+    def __exit__(self, *exception: object) -> None:
+        self.answer.tool_seconds += perf_counter() - self._entered[0]
+        _calling.reset(self._entered[1])
 
     def add(self, message: Message) -> Message:
         """Returns it as the transcript has it."""
@@ -182,13 +211,13 @@ class _Turn:
             self.watch(RunEvent("message", message=kept))
         return kept
 
-    async def ask(self) -> Sequence[ToolCall]:
+    async def ask(self, provider: Provider) -> Sequence[ToolCall]:
         """One step of the model. Returns the calls that it wants made."""
         answer, start = self.answer, perf_counter()
         on_text = self._on_text if self.watch and self.stream else None
-        request = Request(self.agent.instructions, self.sent, self.agent.toolset(self.registry), on_text)
+        request = Request(self.agent.instructions, self.sent, self.agent.toolset(), on_text)
         try:
-            completion = await self._complete(request)
+            completion = await self._complete(provider, request)
         finally:
             answer.model_seconds += perf_counter() - start
         while self.watch and request.tools.losses:
@@ -207,15 +236,11 @@ class _Turn:
 
     async def call_all(self, calls: Sequence[ToolCall]) -> None:
         """All at once. A server that takes one call at a time gets them in the model's order."""
-        start, token = perf_counter(), _calling.set(self)
-        try:
+        with self:
             if len(calls) == 1:
                 self.add(await self._call(calls[0]))
             else:
                 await self._call_together(calls)
-        finally:
-            self.answer.tool_seconds += perf_counter() - start
-            _calling.reset(token)
 
     def _count(self, usage: Usage) -> None:
         self.answer.usage.input_tokens += usage.input_tokens
@@ -235,13 +260,13 @@ class _Turn:
         if self.raise_faults:
             raise fault
 
-    async def _complete(self, request: Request) -> Completion:
+    async def _complete(self, provider: Provider, request: Request) -> Completion:
         failures = 0
         while True:
             try:
-                return await (self._streaming(request) if request.on_text else self.provider.complete(request))
+                return await (self._streaming(provider, request) if request.on_text else provider.complete(request))
             except ModelUnavailableError as error:
-                if failures >= self.agent.retries or (error.retry_after or 0) > _LONGEST_WAIT:
+                if failures >= _RETRIES or (error.retry_after or 0) > _LONGEST_WAIT:
                     raise
                 seconds = _backoff(failures) if error.retry_after is None else error.retry_after
                 failures += 1
@@ -254,9 +279,9 @@ class _Turn:
                 for messages in (self.sent, self.answer.messages):
                     messages[:] = map(without_images, messages)
 
-    async def _streaming(self, request: Request) -> Completion:
+    async def _streaming(self, provider: Provider, request: Request) -> Completion:
         self._streamed = Scrubber()
-        completion = await self.provider.complete(request)
+        completion = await provider.complete(request)
         self._show(self._streamed.finish())
         return completion
 
@@ -273,22 +298,18 @@ class _Turn:
                     self.add(outcome)
 
     async def _call(self, call: ToolCall) -> Message:
-        limit, arguments = self.agent.options.limits.max_result_chars, call["arguments"]
-        if refused := refusal(call, self.registry, self._was_shown_mark, limit):
+        registry, limit = self.agent.registry, self.agent.options.limits.max_result_chars
+        if refused := refusal(call, registry, self._was_shown_mark, limit):
             return refused
-        assert isinstance(arguments, dict)
-        try:
-            result = await self.registry.call(call["name"], arguments)
-        except FerruleError as error:
-            if not isinstance(error, MODEL_MISTAKES):
-                self._fault(error)
-            return text_message(call, error.message, limit, is_error=True)
-        if type(result) is SubagentFailure and not isinstance(result.error, _TASK_TOO_LARGE):
+        outcome = await make_call(registry, call, limit, self.lease)
+        if type(result := outcome.result) is SubagentFailure and not isinstance(result.error, _TASK_TOO_LARGE):
             self._fault(result.error)
-        return await result_message(call, result, limit, is_servers=self.registry.is_servers(call["name"]))
+        elif outcome.fault:
+            self._fault(outcome.fault)
+        return outcome.message
 
     def _was_shown_mark(self) -> bool:
-        return any(map(hides_secret, self.sent)) or has_mark(list(self.agent.toolset(self.registry)))
+        return any(map(hides_secret, self.sent)) or has_mark(list(self.agent.toolset()))
 
     def _on_text(self, text: str) -> None:
         if self._streamed:

@@ -9,10 +9,11 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any
 
 from ferrule._config.options import Endpoint, HostOptions
+from ferrule._config.redaction import shown_url
 from ferrule._core import loads, scrub
 from ferrule._mcp.http import HttpClient, StreamedResponse
 from ferrule._support.lenient import as_dict
-from ferrule._support.secrets import register, shown_url
+from ferrule._support.secrets import register
 from ferrule.agent._errors import (
     BadKeyError,
     ContextFullError,

@@ -5,14 +5,16 @@ from __future__ import annotations
 import binascii
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
+from ferrule._calls.call import Call
 from ferrule._calls.registry import Registry
 from ferrule._core import REDACTED, dumps, finite, scrub
-from ferrule._mcp.results import ToolResult, describe, repeats
+from ferrule._mcp.results import ToolResult, check_schema, describe, repeats
+from ferrule._servers.pool import Lease
 from ferrule._support.lenient import as_dict, from_base64
 from ferrule.agent._messages import Image, Message, ToolCall, has_mark
-from ferrule.errors import RpcError, UnknownToolError
+from ferrule.errors import FerruleError, RpcError, UnknownToolError
 
 # The four types that both APIs take, and the stricter one's limits.
 _IMAGE_TYPES = re.compile(
@@ -26,29 +28,48 @@ _MARK_IN_ARGUMENTS = (
     "To hide something yourself, use another mark."
 )
 
-#: A wrong name or a refused request is for the model to put right. Any other error is for the operator.
-MODEL_MISTAKES = (UnknownToolError, RpcError)
+
+class Outcome(NamedTuple):
+    """How a model's call ended: with a result, or with an error."""
+
+    #: What the model is to be told, scrubbed and cut to size.
+    message: Message
+    result: ToolResult | None = None
+    error: FerruleError | None = None
+
+    @property
+    def fault(self) -> FerruleError | None:
+        """A wrong name or a refused request is for the model to put right. Any other error is for the operator."""
+        return None if isinstance(self.error, UnknownToolError | RpcError) else self.error
 
 
-async def result_message(call: ToolCall, result: ToolResult, max_chars: int, *, is_servers: bool = False) -> Message:
-    """A mark is taken as the text's own only in a server's result. Any other may have been scrubbed already."""
-    await result.check_schema()
+async def make_call(registry: Registry, call: ToolCall, max_chars: int, lease: Lease | None = None) -> Outcome:
+    name, arguments = call["name"], call["arguments"]
+    assert isinstance(arguments, dict)
+    try:
+        result = await registry.routes[name](Call(name, arguments, None, None, lease))
+    except FerruleError as error:
+        return Outcome(text_message(call, error.message, max_chars, is_error=True), error=error)
+    await check_schema(result)
     text, images = model_view(result)
     clean = scrub(text)
     message = text_message(call, clean, max_chars, is_error=result.is_error)
-    if REDACTED in text and clean is text and is_servers and not result.is_error:
-        message["verbatim"] = True
+    # A mark is taken as the text's own only in a server's result. Any other may have been scrubbed already.
+    if REDACTED in text and clean is text and not result.is_error:
+        tool = registry.routes.by_name.get(name)
+        if tool is not None and tool.server is not None:
+            message["verbatim"] = True
     if images:
         message["images"] = images
-    return message
+    return Outcome(message, result)
 
 
 def refusal(call: ToolCall, registry: Registry, was_shown_mark: Callable[[], bool], max_chars: int) -> Message | None:
     """What to answer a model's call that must not be made."""
     if isinstance(call["arguments"], str):
         reason = f"The arguments must be one valid JSON object, so the tool was not called: {call['arguments']}"
-    elif registry.hidden.get(call["name"], "denied") != "denied":
-        reason = f"{call['name']} is {registry.hidden[call['name']]}, so a model cannot call it."
+    elif registry.routes.hidden.get(call["name"], "denied") != "denied":
+        reason = f"{call['name']} is {registry.routes.hidden[call['name']]}, so a model cannot call it."
     elif has_mark(call["arguments"]) and was_shown_mark():
         reason = _MARK_IN_ARGUMENTS
     else:

@@ -30,7 +30,7 @@ class Toolset:
         return (definition(tool, tool.input_schema) for tool in self.tools)
 
     def describes(self, tools: Sequence[Tool]) -> bool:
-        """True of the same tools, and of stand-ins for them."""
+        """True also after the same tools have been published again."""
         return tools is self.tools or _signature(tools) == self._signature
 
     def encoded(self, define: Define) -> bytes:

@@ -3,6 +3,5 @@
 from ferrule.batch._batch import Batch
 from ferrule.batch._breaker import BatchStoppedError
 from ferrule.batch._records import Record, Summary
-from ferrule.batch._settings import Settings
 
-__all__ = ["Batch", "BatchStoppedError", "Record", "Settings", "Summary"]
+__all__ = ["Batch", "BatchStoppedError", "Record", "Summary"]

@@ -10,11 +10,12 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iter
 from contextlib import AsyncExitStack
 from dataclasses import fields, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 from ferrule._config import Declarations
 from ferrule._config.options import HostOptions
-from ferrule._session.host import Host, SourceLike
+from ferrule._session.host import Host, Options, SourceLike
+from ferrule._session.session import backend_of
 from ferrule._support import background
 from ferrule._support.extras import require
 from ferrule.batch._approvals import Approvals
@@ -43,11 +44,20 @@ _SETTINGS = [field.name for field in fields(Settings)]
 _ROWS_A_TURN = 16
 
 
-class Batch:
-    """Enter it with `async with`; then iterate over it for each row's record, or `await batch.run()`.
+class BatchOptions(Options, total=False):
+    """The keywords of `ferrule.connect`, and how rows are run."""
 
-    `options` are the fields of `Settings`, and `Host`'s keywords.
-    """
+    concurrency: int
+    share: bool | Collection[str]
+    replicas: int
+    spares: int
+    requests_per_minute: float | None
+    tokens_per_minute: float | None
+    row_timeout: float | None
+
+
+class Batch:
+    """Enter it with `async with`; then iterate over it for each row's record, or `await batch.run()`."""
 
     def __init__(
         self,
@@ -63,11 +73,12 @@ class Batch:
         ray: str | None = None,
         workers: int | None = None,
         notify: Callable[[str], object] = _log.warning,
-        **options: Any,
+        **options: Unpack[BatchOptions],
     ) -> None:
         check_count("max_failures", max_failures, 0)
         self._wants_spares = bool(options.get("spares"))
-        self.settings = Settings(**{name: options.pop(name) for name in _SETTINGS if name in options})
+        given: dict[str, Any] = dict(options)
+        self._settings = Settings(**{name: given.pop(name) for name in _SETTINGS if name in given})
         if ray is not None:
             require("ray", "ray")
             if options.get("elicit"):
@@ -76,14 +87,14 @@ class Batch:
             check_count("workers", workers, 1)
             if ray is None:
                 raise UsageError("workers are Ray actors; add --ray, or use --concurrency on one machine")
-            if workers > self.settings.concurrency:
+            if workers > self._settings.concurrency:
                 raise UsageError(f"{workers} workers need at least as many rows in flight; raise --concurrency")
         if retry_errors and output is None:
             raise UsageError("retry_errors runs the failed rows of an earlier output again; name that file")
         if format is not None and not isinstance(rows, str | os.PathLike):
             raise UsageError("format says how to read a file, and these rows are not one")
         self.summary = Summary()
-        self._source, self._options, self._notify = source, options, notify
+        self._source, self._options, self._notify = source, given, notify
         self._input, self._output_path = (rows, template, format), output
         self._retried_kinds, self._max_failures = kinds_to_retry(retry_errors), max_failures
         self._allows_changes = allow_changes
@@ -125,7 +136,7 @@ class Batch:
     async def __aiter__(self) -> AsyncIterator[Record]:
         """The rows that are left, as they finish. Each is in the output before it is yielded."""
         task = self._start()
-        reader = self._reader = _Reader(self.settings.concurrency)
+        reader = self._reader = _Reader(self._settings.concurrency)
         task.add_done_callback(lambda _: reader.arrived.set())
         while reader.records or not task.done():
             if reader.records:
@@ -143,8 +154,8 @@ class Batch:
 
             cluster = Cluster(self._ray, self._workers, self._source, self._options, self._notify)
             options |= cluster.listeners
-        host = Host(**options)
-        declarations = host.source(self._source).load()
+        backend = backend_of(Host(**options).session(self._source))
+        declarations, host_options = backend.source.load(), backend.options
         self._check_spares(declarations)
         if self._output_path is not None:
             self._output = Output(self._output_path, self._notify)
@@ -157,20 +168,20 @@ class Batch:
             # The caller's generator may be tied to its thread.
             spool.fill(*self._input)
 
-        agent = agent_digest(declarations, host.options)
+        agent = agent_digest(declarations, host_options)
         asks_model = spool.has_prompts or any(folder.name in spool.tools for folder in declarations.subagents)
-        model = model_digest(declarations, host.options) if asks_model else ""
-        provider = self._provider_name(declarations, host.options) if asks_model else None
-        operator = settings_digest(host.options, provider, elicits=bool(options.get("elicit")))
+        model = model_digest(declarations, host_options) if asks_model else ""
+        provider = self._provider_name(declarations, host_options) if asks_model else None
+        operator = settings_digest(host_options, provider, elicits=bool(options.get("elicit")))
         job = Job(spool.digest[:12], agent[:8], model[:6], settings=operator[:6])
         done = await background.in_thread(self._resume, job, spool.total)
         self._work = partial(asyncio.sleep, 0)
         if self.summary.remaining:
-            settings = replace(self.settings, concurrency=min(self.settings.concurrency, self.summary.remaining))
-            runner, needs = Runner(settings, approvals, self._notify), Needs(spool.has_prompts, spool.tools)
+            settings = replace(self._settings, concurrency=min(self._settings.concurrency, self.summary.remaining))
+            runner, needs = Runner(backend, settings, approvals, self._notify), Needs(spool.has_prompts, spool.tools)
             self._stack.push_async_callback(runner.close)
-            await runner.open(session := host.session(self._source), needs)
-            definitions = definitions_digest(filter(needs.covers, session.tools))
+            await runner.open(needs)
+            definitions = definitions_digest(filter(needs.covers, backend.tools))
             job = job._replace(tools=digest(sorted(runner.offer))[:6], definitions=definitions[:6])
             self._check(job, "tools", "definitions")
             self._breaker = Breaker(self._max_failures, self.summary.remaining)
@@ -180,17 +191,17 @@ class Batch:
             else:
                 await runner.close()
                 self._stack.push_async_callback(cluster.close)
-                await cluster.open(declarations, host.options, settings, needs, agent, runner.offer)
+                await cluster.open(declarations, host_options, settings, needs, agent, runner.offer)
                 self._work = partial(cluster.run, str(job), rows, self._deliver, self._room)
         if self._output:
             self._output.mend(adding=self.summary.remaining > 0)
 
     def _check_spares(self, declarations: Declarations) -> None:
         servers = (spec.id for spec in declarations.servers if spec.enabled)
-        shares_all = self.settings.share is True or (
-            not declarations.subagents and all(map(self.settings.shares, servers))
+        shares_all = self._settings.share is True or (
+            not declarations.subagents and all(map(self._settings.shares, servers))
         )
-        if self._wants_spares and self.settings.share and shares_all:
+        if self._wants_spares and self._settings.share and shares_all:
             raise UsageError("spares are copies of servers that rows do not share, and --share leaves none")
 
     def _provider_name(self, declarations: Declarations, options: HostOptions) -> str:

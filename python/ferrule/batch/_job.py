@@ -14,6 +14,7 @@ from ferrule._config import Declarations, ServerSpec, Source
 from ferrule._config.options import HostOptions, Limits
 from ferrule._config.variables import Expander
 from ferrule._trust.code import files_run, paths_named
+from ferrule._trust.digests import sha256_of
 from ferrule.errors import UsageError
 
 _CHANGES = {
@@ -64,7 +65,7 @@ def model_digest(declarations: Declarations, options: HostOptions) -> str:
     model = declarations.manifest.model
     script = options.fake_script or model.fake_script
     if provider_name(declarations, options) == "fake" and not (options.model or options.base_url):
-        return digest(["fake", script and _file_digest(script)])
+        return digest(["fake", script and sha256_of(script)])
     return digest(options.model or model.name)
 
 
@@ -91,7 +92,7 @@ def _contents(declarations: Declarations, options: HostOptions, depth: int) -> I
         if spec.enabled:
             yield spec
             files.update(root / name for name in _code(spec, root, options.workspace))
-    yield [(path.relative_to(root).as_posix(), _file_digest(path)) for path in sorted(files)]
+    yield [(path.relative_to(root).as_posix(), sha256_of(path)) for path in sorted(files)]
     for folder in declarations.subagents if depth else ():
         yield folder.name
         child = Source(folder, max_bytes=options.limits.max_declaration_bytes).load()
@@ -106,14 +107,6 @@ def _code(spec: ServerSpec, root: Path, workspace: Path) -> Iterable[str]:
     except UsageError:
         # The folder is too large to walk, as a home is.
         return paths_named(spec, root, cwd, expand)
-
-
-def _file_digest(path: Path) -> str | None:
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError:
-        return None
 
 
 def _plain(value: Any) -> object:

@@ -14,6 +14,7 @@ from ferrule._config import Declarations
 from ferrule._config.options import HostOptions
 from ferrule._policy.approval import ApprovalRequest, Decision
 from ferrule._session.host import Host, SourceLike
+from ferrule._session.session import backend_of
 from ferrule._support import background
 from ferrule._support.audit import Event
 from ferrule.batch._approvals import Approvals
@@ -66,7 +67,7 @@ class Worker:
         self._finished = asyncio.Event()
         self._notices: list[str] = []
         self._approvals = Approvals(orders.approve)
-        self._runner = Runner(settings, self._approvals, self._notices.append)
+        self._runner: Runner | None = None
         self._working: asyncio.Task[None] | None = None
 
     async def open(self) -> FerruleError | None:
@@ -97,7 +98,8 @@ class Worker:
         if self._working:
             self._working.cancel()
             await asyncio.wait([self._working])
-        await self._runner.close()
+        if self._runner:
+            await self._runner.close()
 
     async def _open(self) -> None:
         orders = self._orders
@@ -106,17 +108,19 @@ class Worker:
         read_input = (lambda name, question: orders.inputs[name]) if orders.inputs else None
         on_event = self._events.append if orders.wants_events else None
         host = Host(**orders.host_keywords, approve=self._approvals, read_input=read_input, on_event=on_event)
-        declarations = host.source(orders.source).load()
-        if agent_digest(declarations, host.options) != orders.agent:
+        backend = backend_of(host.session(orders.source))
+        declarations = backend.source.load()
+        if agent_digest(declarations, backend.options) != orders.agent:
             raise DeniedError("its copy of the agent is not the one that was approved")
-        if orders.model and model_choice(declarations, host.options) != orders.model:
+        if orders.model and model_choice(declarations, backend.options) != orders.model:
             raise DeniedError("its node would use another model than the operator's; see the config.yaml there")
-        await self._runner.open(host.session(orders.source), orders.needs)
-        if odd := self._runner.offer.items() ^ orders.offer.items():
+        runner = self._runner = Runner(backend, self._settings, self._approvals, self._notices.append)
+        await runner.open(orders.needs)
+        if odd := runner.offer.items() ^ orders.offer.items():
             raise DeniedError(f"its tools or approvals differ from the operator's, as for {min(odd)[0]}")
 
     async def _work(self) -> None:
-        while True:
+        while self._runner:
             await self._runner.run(*await self._rows.get(), self._deliver)
 
     def _deliver(self, record: Record) -> None:

@@ -1,4 +1,4 @@
-"""Every copy of every server: started, watched, restarted when it dies, and closed."""
+"""Every copy of every server in a run, and how each has fared."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ import asyncio
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from ferrule._mcp.link import Link
+from ferrule._core import Connection
+from ferrule._servers.pool import Pool
 from ferrule._servers.supervisor import Server
 from ferrule._support import background
-from ferrule.bench._logins import Login
 from ferrule.errors import FerruleError
 
 
@@ -20,7 +20,7 @@ class Member:
     name: str
     server: Server
     #: None while it is not running.
-    link: Link | None = None
+    connection: Connection | None = None
     start_ms: float | None = None
     list_ms: float | None = None
     deaths: int = 0
@@ -29,76 +29,67 @@ class Member:
 
     @property
     def pid(self) -> int | None:
-        return self.link.connection.pid if self.link else None
+        return self.connection and self.connection.pid
 
 
 class Fleet:
-    def __init__(self, servers: Iterable[Server], copies: int) -> None:
-        """Each of `servers` is its own first copy, and is left running."""
-        self.originals = list(servers)
-        self.copies = copies
+    def __init__(self, pools: Iterable[Pool], copies: int) -> None:
+        """The first server of each pool is its first copy, and is left running."""
+        self.pools, self.copies = list(pools), copies
         self.members: list[Member] = []
-        for server in self.originals:
+        for pool in self.pools:
             for copy in range(copies):
+                server = pool.add(lists_tools=True) if copy else pool.first
+                server.users.add(self)
                 name = f"{server.spec.id}#{copy + 1}" if copies > 1 else server.spec.id
-                self.members.append(Member(len(self.members), name, server.twin(lists_tools=True) if copy else server))
+                self.members.append(Member(len(self.members), name, server))
         #: Called with a member that is running again.
         self.on_restart: Callable[[Member], None] | None = None
-        #: One for each declared server that is signed in to with OAuth.
-        self.logins: list[Login] = []
         self._restarts: dict[Member, asyncio.Task[None]] = {}
 
     @property
     def running(self) -> int:
-        return sum(member.link is not None for member in self.members)
+        return sum(member.connection is not None for member in self.members)
+
+    def group(self, index: int) -> list[Member]:
+        """The copies of one server."""
+        return self.members[index * self.copies : (index + 1) * self.copies]
 
     async def start(self) -> None:
         async def start_all() -> None:
             await asyncio.gather(*map(self._start, self.members))
 
         await background.run(start_all())
-        for group, server in enumerate(self.originals):
-            if (auth := server.transport.auth) and auth.current:
-                self.logins.append(Login(auth, group, self.members[group * self.copies : (group + 1) * self.copies]))
 
     def count_deaths(self) -> None:
         for member in self.members:
-            if member.link is not None and (ending := member.link.connection.ending):
-                member.link, member.problem = None, ending["reason"]
+            if member.connection is not None and (ending := member.connection.ending):
+                member.connection, member.problem = None, ending.reason
                 member.deaths += 1
 
     def restart_the_dead(self) -> None:
         self.count_deaths()
         for member in self.members:
-            if member.deaths and member.link is None and member not in self._restarts:
-                self._restarts[member] = asyncio.create_task(self._restart(member))
+            if member.deaths and member.connection is None and member not in self._restarts:
+                self._restarts[member] = asyncio.create_task(self._start(member))
 
     async def close(self) -> None:
-        async def close_all() -> None:
-            # Tasks of their own, so that cancelling the caller cannot leave some running.
-            twins = (member.server for member in self.members if member.index % self.copies)
-            if closing := [background.start(twin.close()) for twin in twins]:
-                await asyncio.wait(closing)
-
         for task in self._restarts.values():
             task.cancel()
-        await background.run(close_all())
+        for pool in self.pools:
+            pool.first.users.discard(self)
+        copies = ((pool, [each.server for each in self.group(index)[1:]]) for index, pool in enumerate(self.pools))
+        await asyncio.gather(*(pool.remove(*servers) for pool, servers in copies))
 
     async def _start(self, member: Member) -> None:
         try:
-            member.link = await member.server.live_link()
+            member.connection = (await member.server.start()).connection
         except FerruleError as error:
             member.problem = error.message
         else:
-            member.start_ms, member.list_ms = member.server.start_seconds * 1e3, member.server.list_seconds * 1e3
-
-    async def _restart(self, member: Member) -> None:
-        try:
-            member.link = await member.server.live_link()
-        except FerruleError as error:
-            member.problem = error.message
-        else:
-            if self.on_restart is not None:
+            if not member.deaths:
+                member.start_ms, member.list_ms = member.server.start_seconds * 1e3, member.server.list_seconds * 1e3
+            elif self.on_restart is not None:
                 self.on_restart(member)
         finally:
-            del self._restarts[member]
+            self._restarts.pop(member, None)

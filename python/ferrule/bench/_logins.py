@@ -12,13 +12,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from ferrule._core import Failure, Load, Reply
+from ferrule._core import Failure, HttpFailure, Load, Reply
 from ferrule.errors import FerruleError
 
 if TYPE_CHECKING:
     from ferrule._core import _Figures, _Totals
     from ferrule._mcp.oauth import Authoriser
-    from ferrule.bench._fleet import Member
+    from ferrule.bench._fleet import Fleet, Member
 
 #: A token is renewed this many seconds before it expires, or half way there if it is shorter-lived.
 _AHEAD_SECONDS = 30
@@ -57,14 +57,14 @@ class Login:
         if (header := self._auth.current) is None or header == self._sent:
             return False
         self._sent, self._renew_at, self.was_renewed = header, None, True
-        for link in filter(None, (copy.link for copy in self.copies)):
-            link.connection.authorize(header)
+        for connection in filter(None, (copy.connection for copy in self.copies)):
+            connection.authorize(header)
         return True
 
     async def _recover(self, failures: Sequence[Reply | Failure]) -> None:
-        for details in (each.args[1] for each in failures if isinstance(each, Failure)):
-            if details["authorization"] == self._sent:
-                await self._auth.challenged(details["challenge"], self._sent, 0)
+        for failure in failures:
+            if isinstance(failure, HttpFailure) and failure.authorization == self._sent:
+                await self._auth.challenged(failure.challenge, self._sent, 0)
                 return
 
     def _is_nearly_over(self) -> bool:
@@ -77,6 +77,12 @@ class Login:
         self._renew_at = None
         with suppress(FerruleError):
             await self._auth.challenged(None, self._sent, 0)
+
+
+def logins_of(fleet: Fleet) -> list[Login]:
+    """One for each declared server that is signed in to with OAuth."""
+    auths = enumerate(pool.first.transport.auth for pool in fleet.pools)
+    return [Login(auth, group, fleet.group(group)) for group, auth in auths if auth and auth.current]
 
 
 class Refusals:

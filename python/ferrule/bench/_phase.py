@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING
 import psutil
 
 from ferrule._core import Failure, Load, Reply
+from ferrule._tools.mcp import McpTool, attach
 from ferrule.bench._fleet import Fleet, Member
-from ferrule.bench._logins import Refusals
+from ferrule.bench._logins import Login, Refusals
 from ferrule.bench._report import QUANTILES, Level, Timeline, Trace, latencies
 from ferrule.bench._scenario import Permitted
 from ferrule.bench._usage import Sample, Sampler
+from ferrule.errors import UnknownToolError
 
 if TYPE_CHECKING:
     from ferrule._core import _Totals
@@ -33,6 +35,7 @@ class Phase:
     def __init__(
         self,
         fleet: Fleet,
+        logins: Sequence[Login],
         sampler: Sampler,
         mix: Sequence[Permitted],
         level: Level,
@@ -47,17 +50,17 @@ class Phase:
         self.busiest_thread = self.machine_busy = 0.0
         self.in_flight = 0
         self._fleet, self._sampler = fleet, sampler
-        groups = {server: group for group, server in enumerate(fleet.originals)}
-        self._calls: list[list[Permitted]] = [[] for _ in groups]
+        specs = {pool.first.spec.id: (group, pool.first.spec) for group, pool in enumerate(fleet.pools)}
+        self._tools: list[list[McpTool]] = [[] for _ in specs]
         entries = []
         for each in mix:
-            host = each.tool.host
-            self._calls[groups[host]].append(each)
-            entries.append((groups[host], each.call.weight, each.call.args, timeout or host.spec.timeout_seconds))
+            group, spec = specs[each.tool.server]
+            self._tools[group].append(each.tool)
+            entries.append((group, each.call.weight, each.call.args, timeout or spec.timeout_seconds))
         quantiles = list(QUANTILES.values())
-        self._load = Load((len(groups), fleet.copies), entries, level.concurrency, level.rate, duration, quantiles)
+        self._load = Load((len(specs), fleet.copies), entries, level.concurrency, level.rate, duration, quantiles)
         self._successes = [0] * len(fleet.members)
-        self.refusals = Refusals(fleet.logins, [group for group, *_ in entries])
+        self.refusals = Refusals(logins, [group for group, *_ in entries])
         self._refused = 0
 
     async def run(self) -> None:
@@ -95,14 +98,11 @@ class Phase:
             del self._load
 
     def _attach(self, member: Member) -> None:
-        if member.link is None:
-            return
-        tools = [each.tool.on(member.server) for each in self._calls[member.index // self._fleet.copies]]
-        listed = member.server.tools.definitions
-        if changed := [tool.name for tool in tools if listed.get(tool.definition["name"]) != tool.definition]:
-            member.problem = f"it was not called: it does not list {changed[0]} as that was approved"
-        else:
-            self._load.attach(member.index, member.link.connection, [tool.template(member.link) for tool in tools])
+        try:
+            if member.connection is not None:
+                attach(self._load, member.index, member.server, self._tools[member.index // self._fleet.copies])
+        except UnknownToolError as error:
+            member.problem = f"it was not called: {error.message}"
 
     def _sample(self) -> Sample:
         return self._sampler.sample([member.pid for member in self._fleet.members])

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import asyncio
 import math
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
+from ferrule._servers.pool import Pool
+from ferrule._session.session import Session, backend_of
 from ferrule.bench import _descriptors as descriptors
 from ferrule.bench import _notes as notes
 from ferrule.bench import _summary as summary
 from ferrule.bench._fleet import Fleet
+from ferrule.bench._logins import Login, logins_of
 from ferrule.bench._phase import Phase
 from ferrule.bench._report import Level, Report
 from ferrule.bench._scenario import EVERY_SERVER, Call, Permitted, permit
@@ -18,13 +21,22 @@ from ferrule.bench._sweep import MOST_CONCURRENCY, MOST_RATE, doubled, knee
 from ferrule.bench._usage import Sample, Sampler
 from ferrule.errors import DeniedError, UsageError
 
-if TYPE_CHECKING:
-    from ferrule._session.session import Session
-
 _MOST_SERVERS = 20_000
 _LONGEST_SECONDS = 30 * 86_400
 #: How many calls an open loop lets pile up, unless told.
 _OPEN_CONCURRENCY = 1000
+
+
+@dataclass(slots=True)
+class Progress:
+    """For a live view: the servers, and the load that is on now with what it is for."""
+
+    fleet: Fleet | None = None
+    current: tuple[str, Phase] | None = None
+
+
+def progress_of(bench: Bench) -> Progress:
+    return bench._progress
 
 
 class Bench:
@@ -60,26 +72,25 @@ class Bench:
         self._duration = duration or (2 if sweep else 10)
         self._warmup = min(self._duration / 10, 2) if warmup is None else warmup
         self._timeout, self._sweep = timeout, sweep
-        #: For a live view: the servers, and the load that is on now with what it is for.
-        self.fleet: Fleet | None = None
-        self.current: tuple[str, Phase] | None = None
+        self._progress = Progress()
         #: Set when a run ends, even by being cancelled.
         self.report: Report | None = None
 
     async def run(self, session: Session) -> Report:
         """The session's servers are the first copies, and stay open; the others are closed however the run ends."""
-        self.fleet = self.current = self.report = None
-        mix = await permit(session, self._calls)
-        if not 0 < (count := len(session.servers) * self._copies) <= _MOST_SERVERS:
+        self.report, self._progress, backend = None, Progress(), backend_of(session)
+        await backend.verify()
+        mix = await permit(backend, self._calls)
+        if not 0 < (count := len(backend.pools) * self._copies) <= _MOST_SERVERS:
             raise UsageError(f"a run takes from 1 to {_MOST_SERVERS:,} servers, and this one has {count:,}")
-        fleet = Fleet(session.servers.values(), self._copies)
         level = self._first_level(mix)
-        descriptors.make_room(_descriptors_for(fleet, mix, level))
-        self.fleet = fleet
+        descriptors.make_room(_descriptors_for(backend.pools, self._copies, mix, level))
+        fleet = self._progress.fleet = Fleet(backend.pools.values(), self._copies)
         run = _Run(fleet, mix, self._timeout)
         try:
             try:
                 await fleet.start()
+                run.logins = logins_of(fleet)
                 run.note_idle()
                 if mix:
                     await self._apply(run, level)
@@ -89,23 +100,23 @@ class Bench:
             self.report = run.report(session, swept=self._sweep, interrupted=False)
             return self.report
         finally:
-            self.current = None
+            self._progress.current = None
             await fleet.close()
 
     def _first_level(self, mix: Sequence[Permitted]) -> Level:
-        called = len({each.tool.host for each in mix}) * self._copies
+        called = len({each.tool.server for each in mix}) * self._copies
         usual = called if self._rate is None else max(called, _OPEN_CONCURRENCY)
         return Level(self._concurrency or usual, self._rate)
 
     async def _apply(self, run: _Run, first: Level) -> None:
         if self._warmup:
             run.warmup = run.phase(first, self._warmup)
-            self.current = "Warming up", run.warmup
+            self._progress.current = "Warming up", run.warmup
             await run.warmup.run()
         level: Level | None = first
         while level is not None:
             run.phases.append(phase := run.phase(level, self._duration))
-            self.current = f"Step {len(run.phases)}" if self._sweep else "Measuring", phase
+            self._progress.current = f"Step {len(run.phases)}" if self._sweep else "Measuring", phase
             await phase.run()
             throughputs = list(map(summary.throughput, run.phases))
             level = doubled(level) if self._sweep and throughputs[-1] and knee(throughputs) is None else None
@@ -117,6 +128,7 @@ class _Run:
     def __init__(self, fleet: Fleet, mix: Sequence[Permitted], timeout: float | None) -> None:
         self.warmup: Phase | None = None
         self.phases: list[Phase] = []
+        self.logins: list[Login] = []
         self._fleet, self._mix, self._timeout = fleet, mix, timeout
         self._sampler = Sampler()
         self._idle: Sample | None = None
@@ -127,7 +139,7 @@ class _Run:
         return self._idle
 
     def phase(self, level: Level, duration: float) -> Phase:
-        return Phase(self._fleet, self._sampler, self._mix, level, duration, self._timeout)
+        return Phase(self._fleet, self.logins, self._sampler, self._mix, level, duration, self._timeout)
 
     def report(self, session: Session, *, swept: bool, interrupted: bool) -> Report:
         # A step that was cut short would pass for a flat one.
@@ -146,7 +158,7 @@ class _Run:
             failed = (each for each in session.diagnostics if not each.tool and not isinstance(each.error, DeniedError))
             report.missing = [each.server for each in failed]
         report.notes += notes.about_servers(report)
-        if renewed := ", ".join(login.name for login in self._fleet.logins if login.was_renewed):
+        if renewed := ", ".join(login.name for login in self.logins if login.was_renewed):
             refused = f"; {report.unauthorized:,} calls refused meanwhile are left out" * bool(report.unauthorized)
             report.notes.append(f"The OAuth token of {renewed} was renewed{refused}.")
         if self.warmup and (errors := sum(self.warmup.totals["overall"]["errors"].values())) and not report.errors:
@@ -157,10 +169,10 @@ class _Run:
         return report
 
 
-def _descriptors_for(fleet: Fleet, mix: Sequence[Permitted], level: Level) -> int:
+def _descriptors_for(pools: Mapping[str, Pool], copies: int, mix: Sequence[Permitted], level: Level) -> int:
     # Over HTTP/1.1 each call in flight has a socket. How many an open loop reaches depends on the server.
-    remote = level.rate is None and any(each.tool.host.spec.transport != "stdio" for each in mix)
-    return (len(fleet.members) - len(fleet.originals)) * descriptors.PER_SERVER + level.concurrency * remote
+    remote = level.rate is None and any(pools[each.tool.server].first.spec.transport != "stdio" for each in mix)
+    return len(pools) * (copies - 1) * descriptors.PER_SERVER + level.concurrency * remote
 
 
 def _check(name: str, value: float | None, least: float, most: float, *, whole: bool = False) -> None:

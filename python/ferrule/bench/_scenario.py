@@ -17,7 +17,7 @@ from ferrule._tools.mcp import McpTool
 from ferrule.errors import DeclarationError, Problem, UsageError
 
 if TYPE_CHECKING:
-    from ferrule._session.session import Session
+    from ferrule._session.backend import Backend
 
 EVERY_SERVER = "*__"
 _MOST_WEIGHT = 10_000
@@ -83,14 +83,14 @@ def read_scenario(path: str | os.PathLike[str]) -> list[Call]:
     return [Call(**call) for call in calls]
 
 
-async def permit(session: Session, calls: Sequence[Call]) -> list[Permitted]:
+async def permit(backend: Backend, calls: Sequence[Call]) -> list[Permitted]:
     """Pass the gate once for each kind of call. An answer of ONCE covers this run, and the next asks again."""
     mix: dict[str, Permitted] = {}
-    wanted = [(name, call) for call in calls for name in _names(session, call.tool)]
+    wanted = [(name, call) for call in calls for name in _names(backend, call.tool)]
     for name, call in wanted:
-        _check_sendable(name, call, session.options.limits.max_message_bytes)
+        _check_sendable(name, call, backend.options.limits.max_message_bytes)
     for name, call in wanted:
-        tool = await session.registry.permit(name, call.args, purpose="repeatedly, for one benchmark run")
+        tool = await backend.registry.permit(name, call.args, purpose="repeatedly, for one benchmark run")
         if not isinstance(tool, McpTool):
             raise UsageError(f"{name} is a {tool.kind} tool; only MCP servers can be benchmarked")
         title = f"{name} ({call.name})" if call.name else name
@@ -100,10 +100,10 @@ async def permit(session: Session, calls: Sequence[Call]) -> list[Permitted]:
     return list(mix.values())
 
 
-def _names(session: Session, pattern: str) -> list[str]:
+def _names(backend: Backend, pattern: str) -> list[str]:
     own = pattern.removeprefix(EVERY_SERVER)
-    offered = (tool for tool in session.tools if own != pattern and tool.server and tool.definition["name"] == own)
-    return [tool.name for tool in offered] or [session.registry.find(pattern).name]
+    offered = (tool for tool in backend.tools if own != pattern and tool.server and tool.definition["name"] == own)
+    return [tool.name for tool in offered] or [backend.registry.find(pattern).name]
 
 
 def _check_sendable(name: str, call: Call, most_bytes: int) -> None:

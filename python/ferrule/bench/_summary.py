@@ -56,7 +56,7 @@ def summarise(
     timeline = phase.timeline if phase else Timeline()
     servers = [_server(member, phase, idle) for member in fleet.members]
     groups = []
-    for group, server in enumerate(fleet.originals):
+    for group, server in enumerate(pool.first for pool in fleet.pools):
         copies = servers[group * fleet.copies : (group + 1) * fleet.copies]
         groups.append(
             GroupReport(
@@ -66,7 +66,7 @@ def summarise(
                 transport=server.spec.transport,
                 copies=fleet.copies,
                 started=sum(copy.start_ms is not None for copy in copies),
-                tools=len(server.tools.definitions),
+                tools=len(server.tools.listing.items),
                 serial=not server.spec.parallel,
             )
         )

@@ -15,16 +15,16 @@ import psutil
 _MIB = 1 << 20
 
 
-class Usage(NamedTuple):
+class Footprint(NamedTuple):
     cpu_seconds: float
     memory_mib: float
 
 
 class Sample(NamedTuple):
     at: float
-    own: Usage
+    own: Footprint
     #: None for a server that has no process here.
-    trees: list[Usage | None]
+    trees: list[Footprint | None]
     #: The CPU seconds that taking this sample cost.
     cost: float
 
@@ -39,7 +39,7 @@ class Sampler:
         at, before = time.monotonic(), time.thread_time()
         children = self._children() if any(roots) else {}
         trees = [None if root is None else self._tree(root, children) for root in roots]
-        own = Usage(time.process_time(), self._self.memory_info().rss / _MIB)
+        own = Footprint(time.process_time(), self._self.memory_info().rss / _MIB)
         return Sample(at, own, trees, time.thread_time() - before)
 
     def thread_seconds(self) -> dict[int, float]:
@@ -63,7 +63,7 @@ class Sampler:
             children[parent].append(pid)
         return children
 
-    def _tree(self, root: int, children: dict[int, list[int]]) -> Usage:
+    def _tree(self, root: int, children: dict[int, list[int]]) -> Footprint:
         cpu, memory, pids = 0.0, 0, [root]
         for pid in pids:
             pids += children.pop(pid, ())
@@ -71,7 +71,7 @@ class Sampler:
                 process = self._known[pid][0]
                 cpu += _cpu_seconds(process)
                 memory += process.memory_info().rss
-        return Usage(cpu, memory / _MIB)
+        return Footprint(cpu, memory / _MIB)
 
 
 def _cpu_seconds(process: psutil.Process) -> float:

@@ -36,7 +36,7 @@ pub struct PyTemplate {
 #[pymethods]
 impl PyTemplate {
     #[new]
-    #[pyo3(signature = (method, params, meta, *, headers=None, timeout=None, in_turn=false))]
+    #[pyo3(signature = (method, params, meta, headers=None, timeout=None, in_turn=false))]
     fn new(
         method: &str,
         params: &Bound<'_, PyDict>,
@@ -85,7 +85,7 @@ impl PyConnection {
         if self.generation == runtime::generation() {
             return Ok(&self.connection);
         }
-        Err(outcome::Failure::new_err(("forked", HashMap::<String, String>::new())))
+        Err(outcome::Forked::new_err("the process has forked"))
     }
 
     fn frame(&self, template: &PyTemplate, arguments: Option<&Bound<'_, PyAny>>) -> PyResult<(u64, Frame)> {
@@ -202,14 +202,18 @@ impl PyConnection {
         pending::spawn(py, async move { connection.released().await }, |py, ()| Ok(py.None()))
     }
 
-    #[getter]
-    fn ending<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyDict>>> {
-        self.get()?.ending().map(|ending| outcome::describe(py, &ending)).transpose()
+    fn close_if_idle(&self, idle: f64) -> PyResult<f64> {
+        Ok(self.get()?.close_if_idle(seconds(idle)?).as_secs_f64())
     }
 
     #[getter]
-    fn oddity(&self) -> PyResult<Option<String>> {
-        Ok(self.get()?.oddity())
+    fn ending(&self) -> PyResult<Option<outcome::PyEnding>> {
+        Ok(self.get()?.ending().as_deref().map(Into::into))
+    }
+
+    #[getter]
+    fn stray(&self) -> PyResult<Option<String>> {
+        Ok(self.get()?.stray())
     }
 
     #[getter]

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use ferrule_core::egress::{Egress, Target};
 use ferrule_core::http::{self, Client, ErrorKind, HeaderMap, HttpWire, Method, Remote, Request, Response, sse};
 use ferrule_core::lock::Lock;
-use ferrule_core::rpc::{Connection, Limits};
+use ferrule_core::rpc::{Connection, Failure, Limits};
 use ferrule_core::runtime;
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyValueError;
@@ -16,14 +16,8 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyString};
 
 use crate::connection::seconds;
-use crate::outcome::Failure;
+use crate::outcome::{Invalid, Refused, Unreachable, exception};
 use crate::pending::{self, Pending};
-
-pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add_class::<PyEgress>()?;
-    module.add_class::<PyHttpClient>()?;
-    module.add_class::<PyHttpStream>()
-}
 
 #[pyclass(frozen, name = "Egress", module = "ferrule._core")]
 pub struct PyEgress {
@@ -62,7 +56,7 @@ impl PyEgress {
         sse: bool,
         json_depth: usize,
     ) -> PyResult<(Arc<Connection>, Arc<HttpWire>)> {
-        let target = Target::parse(url).map_err(|refusal| failure("refused", refusal.0))?;
+        let target = Target::parse(url).map_err(|refusal| Refused::new_err(refusal.0))?;
         let remote = Remote { client: self.client(false), target, headers: header_map(headers)?, sse };
         Ok(HttpWire::open(remote, Limits { message_bytes: self.limit, json_depth }))
     }
@@ -78,7 +72,7 @@ impl PyEgress {
 }
 
 #[pyclass(frozen, name = "HttpClient", module = "ferrule._core")]
-struct PyHttpClient {
+pub struct PyHttpClient {
     egress: Py<PyEgress>,
     trusted: bool,
     /// With the generation that it was made in: after a `fork`, its sockets are the parent's.
@@ -142,7 +136,7 @@ impl<'a, 'py> FromPyObject<'a, 'py> for Outgoing {
             tuple.extract()?;
         Ok(Self {
             method: method.parse().map_err(|_| PyValueError::new_err(format!("{method:?} is not an HTTP method")))?,
-            target: Target::parse(url).map_err(|refusal| failure("refused", refusal.0))?,
+            target: Target::parse(url).map_err(|refusal| Refused::new_err(refusal.0))?,
             headers: header_map(&headers)?,
             body: Bytes::copy_from_slice(body),
             follow_redirects,
@@ -160,7 +154,7 @@ impl Outgoing {
 type Body = (sse::Decoder, Response);
 
 #[pyclass(frozen, name = "HttpStream", module = "ferrule._core")]
-struct PyHttpStream {
+pub struct PyHttpStream {
     /// A read takes it out and puts it back, so a cancelled read drops the connection.
     body: Arc<Lock<Option<Body>>>,
     timeout: Duration,
@@ -209,20 +203,13 @@ fn within<T: Send + 'static>(
 ) -> PyResult<Py<Pending>> {
     pending::spawn(py, async move { tokio::time::timeout(timeout, work).await }, move |py, outcome| match outcome {
         Ok(Ok(value)) => convert(py, value),
-        Ok(Err(error)) => Err(failure(
-            match error.kind {
-                ErrorKind::Refused => "refused",
-                ErrorKind::Unsent | ErrorKind::TurnedAway | ErrorKind::Lost => "lost",
-                ErrorKind::Malformed => "invalid",
-            },
-            error.message,
-        )),
-        Err(_) => Err(failure("timeout", format!("no answer came within {} s", timeout.as_secs_f64()))),
+        Ok(Err(error)) => Err(match error.kind {
+            ErrorKind::Refused => Refused::new_err(error.message),
+            ErrorKind::Malformed => Invalid::new_err(error.message),
+            _ => Unreachable::new_err(error.message),
+        }),
+        Err(_) => Err(exception(py, Failure::TimedOut { sent: true, progress: None, stray: None })?),
     })
-}
-
-fn failure(kind: &'static str, reason: String) -> PyErr {
-    Failure::new_err((kind, std::collections::HashMap::from([("reason", reason)])))
 }
 
 fn header_map(headers: &Bound<'_, PyDict>) -> PyResult<HeaderMap> {

@@ -2,7 +2,8 @@
 
 use std::collections::TryReserveError;
 
-use jiter::{Jiter, JiterError, JsonWriter, Peek, PythonParse, StringCacheMode};
+use jiter::{Jiter, JiterError, JiterResult, JsonWriter, Peek, PythonParse, StringCacheMode};
+use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::{PyMemoryError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyMapping, PyString, PyTuple};
@@ -46,45 +47,72 @@ fn finite_within<'py>(value: &Bound<'py, PyAny>, depth: usize) -> PyResult<Bound
     }
 }
 
-/// Converts valid JSON down to `depth` levels. Objects and arrays below that stay as `bytes`.
-pub fn outline<'py>(py: Python<'py>, json: &[u8], depth: usize) -> PyResult<Bound<'py, PyAny>> {
-    outline_next(py, &mut Jiter::new(json).with_allow_inf_nan(), depth)
+/// The items of a list; the keys of those that have no name, or an `inputSchema` that is no object; the next cursor.
+pub type Page<'py> = (Option<Bound<'py, PyDict>>, Vec<Bound<'py, PyAny>>, Option<Bound<'py, PyAny>>);
+
+/// Splits a valid result that lists things under `member`. Each item stays as JSON, under the text of its `key`, or
+/// without one under its position. Converting every schema would take half the time of connecting.
+pub fn page<'py>(py: Python<'py>, json: &[u8], member: &str, key: &str) -> PyResult<Page<'py>> {
+    let invalid = |error: JiterError| PyValueError::new_err(error.to_string());
+    let (mut items, mut unusable, mut cursor) = (Some(PyDict::new(py)), Vec::new(), None);
+    let mut jiter = Jiter::new(json).with_allow_inf_nan();
+    let mut next = jiter.next_object().map_err(invalid)?.map(str::to_owned);
+    while let Some(name) = next {
+        if name == "nextCursor" {
+            cursor = Some(loads(py, raw_value(&mut jiter).map_err(invalid)?)?);
+        } else if name != member {
+            jiter.next_skip().map_err(invalid)?;
+        } else if jiter.peek().map_err(invalid)? != Peek::Array {
+            let value = loads(py, raw_value(&mut jiter).map_err(invalid)?)?;
+            items = (!value.is_truthy()?).then(|| PyDict::new(py));
+        } else {
+            let found = items.insert(PyDict::new(py));
+            let mut peek = jiter.known_array().map_err(invalid)?;
+            while peek.is_some() {
+                let start = jiter.current_index();
+                let (name, is_usable) = item(py, &mut jiter, key).map_err(invalid)?;
+                let name = name.map_or_else(|| found.len().into_bound_py_any(py), |name| Ok(name.into_any()))?;
+                if !found.contains(&name)? {
+                    unusable.extend((!is_usable).then(|| name.clone()));
+                    found.set_item(name, PyBytes::new(py, jiter.slice_to_current(start)))?;
+                }
+                peek = jiter.array_step().map_err(invalid)?;
+            }
+        }
+        next = jiter.next_key().map_err(invalid)?.map(str::to_owned);
+    }
+    Ok((items, unusable, cursor))
 }
 
-fn outline_next<'py>(py: Python<'py>, jiter: &mut Jiter, depth: usize) -> PyResult<Bound<'py, PyAny>> {
-    let invalid = |error: JiterError| PyValueError::new_err(error.to_string());
-    let peek = jiter.peek().map_err(invalid)?;
-    match (peek, depth) {
-        (Peek::Object, 1..) => {
-            let object = PyDict::new(py);
-            let mut next = jiter.known_object().map_err(invalid)?;
-            while let Some(key) = next {
-                object.set_item(jiter::cached_py_string(py, key), outline_next(py, jiter, depth - 1)?)?;
-                next = jiter.next_key().map_err(invalid)?;
-            }
-            Ok(object.into_any())
-        }
-        (Peek::Array, 1..) => {
-            let array = PyList::empty(py);
-            let mut next = jiter.known_array().map_err(invalid)?;
-            while next.is_some() {
-                array.append(outline_next(py, jiter, depth - 1)?)?;
-                next = jiter.array_step().map_err(invalid)?;
-            }
-            Ok(array.into_any())
-        }
-        (Peek::String, _) => Ok(PyString::new(py, jiter.known_str().map_err(invalid)?).into_any()),
-        _ => {
-            let start = jiter.current_index();
-            jiter.known_skip(peek).map_err(invalid)?;
-            let json = jiter.slice_to_current(start);
-            if matches!(peek, Peek::Object | Peek::Array) {
-                Ok(PyBytes::new(py, json).into_any())
-            } else {
-                loads(py, json)
-            }
-        }
+/// Reads one item, for the text of its `key` and whether its `inputSchema`, if it has one, is an object.
+fn item<'py>(py: Python<'py>, jiter: &mut Jiter, key: &str) -> JiterResult<(Option<Bound<'py, PyString>>, bool)> {
+    let (mut name, mut is_usable) = (None, true);
+    if jiter.peek()? != Peek::Object {
+        return jiter.next_skip().map(|()| (None, false));
     }
+    let mut next = jiter.known_object()?;
+    while let Some(member) = next {
+        let (is_key, is_schema) = (member == key, member == "inputSchema");
+        if is_key && jiter.peek()? == Peek::String {
+            name = Some(jiter.known_str()?).filter(|text| !text.is_empty()).map(|text| PyString::new(py, text));
+        } else {
+            let value = raw_value(jiter)?;
+            name = name.filter(|_| !is_key);
+            if is_schema {
+                is_usable = matches!(value, [b'{', ..] | b"null" | b"false" | b"0" | b"\"\"");
+            }
+        }
+        next = jiter.next_key()?;
+    }
+    is_usable &= name.is_some();
+    Ok((name, is_usable))
+}
+
+fn raw_value<'j>(jiter: &mut Jiter<'j>) -> JiterResult<&'j [u8]> {
+    let peek = jiter.peek()?;
+    let start = jiter.current_index();
+    jiter.known_skip(peek)?;
+    Ok(jiter.slice_to_current(start))
 }
 
 pub fn to_vec(value: &Bound<'_, PyAny>) -> PyResult<Vec<u8>> {

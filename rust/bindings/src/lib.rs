@@ -25,29 +25,38 @@ fn start_runtime() -> PyResult<()> {
 }
 
 #[pymodule(gil_used = true)]
-fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    let py = module.py();
-    module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
-    module.add("Failure", py.get_type::<outcome::Failure>())?;
-    module.add_class::<connection::PyConnection>()?;
-    module.add_class::<connection::PyTemplate>()?;
-    module.add_class::<load::PyLoad>()?;
-    module.add_class::<outcome::PyReply>()?;
-    module.add_class::<pending::Pending>()?;
-    module.add_function(wrap_pyfunction!(start_runtime, module)?)?;
-    module.add_function(wrap_pyfunction!(json::dumps, module)?)?;
-    module.add_function(wrap_pyfunction!(json::loads, module)?)?;
-    module.add_function(wrap_pyfunction!(json::finite, module)?)?;
-    text::register(module)?;
-    http::register(module)?;
-    if cfg!(unix) {
-        let hooks = pyo3::types::PyDict::new(py);
-        hooks.set_item("after_in_child", wrap_pyfunction!(after_fork, module)?)?;
-        py.import("os")?.call_method("register_at_fork", (), Some(&hooks))?;
+mod _core {
+    #[pymodule_export]
+    use super::{
+        connection::{PyConnection, PyTemplate},
+        http::{PyEgress, PyHttpClient, PyHttpStream},
+        json::{dumps, finite, loads},
+        load::PyLoad,
+        outcome::{Failure, Forked, HttpFailure, Invalid, Lost, Refused, RpcFailure, TimedOut, Unreachable},
+        outcome::{PyEnding, PyReply},
+        pending::Pending,
+        start_runtime,
+        text::{PyScrubber, PySecret, add_secret, append_audit, flush_logs, scrub},
+    };
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+    #[pymodule_export]
+    const REDACTED: &str = ferrule_core::secrets::MARK;
+
+    #[pymodule_init]
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        let py = module.py();
+        if cfg!(unix) {
+            let hooks = pyo3::types::PyDict::new(py);
+            hooks.set_item("after_in_child", wrap_pyfunction!(super::after_fork, module)?)?;
+            py.import("os")?.call_method("register_at_fork", (), Some(&hooks))?;
+        }
+        if cfg!(debug_assertions) {
+            let category = py.get_type::<pyo3::exceptions::PyRuntimeWarning>();
+            PyErr::warn(py, &category, c"ferrule was built without optimisation, and will be slow", 1)?;
+        }
+        Ok(())
     }
-    if cfg!(debug_assertions) {
-        let category = py.get_type::<pyo3::exceptions::PyRuntimeWarning>();
-        PyErr::warn(py, &category, c"ferrule was built without optimisation, and will be slow", 1)?;
-    }
-    Ok(())
 }

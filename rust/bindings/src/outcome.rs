@@ -3,11 +3,20 @@
 use ferrule_core::rpc::{self, Ending, Outcome, Reply};
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyString};
+use pyo3::types::PyString;
+use pyo3::{PyTypeInfo, create_exception};
 
-use crate::json::{loads, outline};
+use crate::json::{self, loads};
 
-pyo3::create_exception!(ferrule._core, Failure, PyException);
+create_exception!(ferrule._core, Failure, PyException);
+create_exception!(ferrule._core, RpcFailure, Failure);
+create_exception!(ferrule._core, HttpFailure, Failure);
+create_exception!(ferrule._core, Invalid, Failure);
+create_exception!(ferrule._core, Refused, Failure);
+create_exception!(ferrule._core, Unreachable, Failure);
+create_exception!(ferrule._core, TimedOut, Failure);
+create_exception!(ferrule._core, Lost, Failure);
+create_exception!(ferrule._core, Forked, Failure);
 
 #[pyclass(frozen, name = "Reply", module = "ferrule._core")]
 pub struct PyReply(Reply);
@@ -24,13 +33,39 @@ impl PyReply {
         self.0.complete
     }
 
+    #[getter]
+    fn ttl_ms(&self) -> f64 {
+        self.0.ttl_ms
+    }
+
+    #[getter]
+    fn size(&self) -> usize {
+        self.0.json.len()
+    }
+
     fn lone_text<'py>(&self, py: Python<'py>) -> Option<Bound<'py, PyString>> {
         self.0.with_lone_text(|text| PyString::new(py, text))
     }
 
-    #[pyo3(signature = (depth=None))]
-    fn value<'py>(&self, py: Python<'py>, depth: Option<usize>) -> PyResult<Bound<'py, PyAny>> {
-        depth.map_or_else(|| loads(py, &self.0.json), |depth| outline(py, &self.0.json, depth))
+    fn value<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        loads(py, &self.0.json)
+    }
+
+    fn page<'py>(&self, py: Python<'py>, member: &str, key: &str) -> PyResult<json::Page<'py>> {
+        json::page(py, &self.0.json, member, key)
+    }
+}
+
+#[pyclass(frozen, get_all, name = "Ending", module = "ferrule._core")]
+pub struct PyEnding {
+    reason: String,
+    exit_status: Option<i32>,
+    stderr: String,
+}
+
+impl From<&Ending> for PyEnding {
+    fn from(ending: &Ending) -> Self {
+        Self { reason: ending.reason.clone(), exit_status: ending.exit_status, stderr: ending.stderr.clone() }
     }
 }
 
@@ -41,48 +76,28 @@ pub fn convert(py: Python<'_>, outcome: Outcome) -> PyResult<Py<PyAny>> {
     }
 }
 
-/// `Failure(kind, details)`.
 pub fn exception(py: Python<'_>, failure: rpc::Failure) -> PyResult<PyErr> {
-    let details = PyDict::new(py);
-    let kind = match failure {
-        rpc::Failure::Rpc(error) => {
-            details.set_item("error", loads(py, &error)?)?;
-            "rpc"
-        }
-        rpc::Failure::Invalid(reason) => {
-            details.set_item("reason", reason)?;
-            "invalid"
-        }
-        rpc::Failure::Refused(reason) => {
-            details.set_item("reason", reason)?;
-            "refused"
-        }
+    macro_rules! raised {
+        ($class:ident($reason:expr) $(, $name:ident: $value:expr)*) => {{
+            let error = $class::type_object(py).call1(($reason,))?;
+            $(error.setattr(stringify!($name), $value)?;)*
+            PyErr::from_value(error)
+        }};
+    }
+    Ok(match failure {
+        rpc::Failure::Rpc(error) => raised!(RpcFailure("the server refused"), error: loads(py, &error)?),
+        rpc::Failure::Invalid(reason) => Invalid::new_err(reason),
+        rpc::Failure::Refused(reason) => Refused::new_err(reason),
         rpc::Failure::Http { status, challenge, authorization, reason } => {
-            details.set_item("status", status)?;
-            details.set_item("challenge", challenge)?;
-            details.set_item("authorization", authorization.as_ref().and_then(|value| value.to_str().ok()))?;
-            details.set_item("reason", reason)?;
-            "http"
+            let authorization = authorization.as_ref().and_then(|value| value.to_str().ok());
+            raised!(HttpFailure(reason), status: status, challenge: challenge, authorization: authorization)
         }
-        rpc::Failure::TimedOut { sent, progress, oddity } => {
-            details.set_item("sent", sent)?;
-            details.set_item("progress", progress.map(|params| loads(py, &params)).transpose()?)?;
-            details.set_item("oddity", oddity)?;
-            "timeout"
+        rpc::Failure::TimedOut { sent, progress, stray } => {
+            let progress = progress.map(|params| loads(py, &params)).transpose()?;
+            raised!(TimedOut("no reply came in time"), sent: sent, progress: progress, stray: stray)
         }
         rpc::Failure::Lost { sent, ending } => {
-            details.set_item("sent", sent)?;
-            details.update(describe(py, &ending)?.as_mapping())?;
-            "lost"
+            raised!(Lost(&ending.reason), sent: sent, ending: PyEnding::from(&*ending))
         }
-    };
-    Ok(Failure::new_err((kind, details.unbind())))
-}
-
-pub fn describe<'py>(py: Python<'py>, ending: &Ending) -> PyResult<Bound<'py, PyDict>> {
-    let details = PyDict::new(py);
-    details.set_item("reason", &ending.reason)?;
-    details.set_item("exit_status", ending.exit_status)?;
-    details.set_item("stderr", &ending.stderr)?;
-    Ok(details)
+    })
 }

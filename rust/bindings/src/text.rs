@@ -22,29 +22,19 @@ pub fn utf8<'a>(text: &'a Bound<'_, PyString>) -> PyResult<Cow<'a, str>> {
     })
 }
 
-pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add("REDACTED", secrets::MARK)?;
-    module.add_class::<PySecret>()?;
-    module.add_class::<PyScrubber>()?;
-    module.add_function(wrap_pyfunction!(add_secret, module)?)?;
-    module.add_function(wrap_pyfunction!(scrub, module)?)?;
-    module.add_function(wrap_pyfunction!(append_audit, module)?)?;
-    module.add_function(wrap_pyfunction!(flush_logs, module)?)
-}
-
 #[pyclass(frozen, name = "Secret", module = "ferrule._core")]
-struct PySecret {
+pub struct PySecret {
     _hold: secrets::Hold,
 }
 
 #[pyfunction]
 #[pyo3(signature = (value, name=None))]
-fn add_secret(value: &Bound<'_, PyString>, name: Option<&Bound<'_, PyString>>) -> PyResult<PySecret> {
+pub fn add_secret(value: &Bound<'_, PyString>, name: Option<&Bound<'_, PyString>>) -> PyResult<PySecret> {
     Ok(PySecret { _hold: secrets::add(&utf8(value)?, name.map(utf8).transpose()?.as_deref()) })
 }
 
 #[pyfunction]
-fn scrub<'py>(text: &Bound<'py, PyString>) -> PyResult<Bound<'py, PyString>> {
+pub fn scrub<'py>(text: &Bound<'py, PyString>) -> PyResult<Bound<'py, PyString>> {
     let source = utf8(text)?;
     let scrub = || secrets::scrub(source.as_bytes());
     Ok(match if source.len() < LARGE { scrub() } else { text.py().detach(scrub) } {
@@ -55,7 +45,7 @@ fn scrub<'py>(text: &Bound<'py, PyString>) -> PyResult<Bound<'py, PyString>> {
 
 #[pyclass(name = "Scrubber", module = "ferrule._core")]
 #[derive(Default)]
-struct PyScrubber(secrets::Stream);
+pub struct PyScrubber(secrets::Stream);
 
 #[pymethods]
 impl PyScrubber {
@@ -74,13 +64,13 @@ impl PyScrubber {
 }
 
 #[pyfunction]
-fn append_audit(path: PathBuf, lines: &[u8], max_bytes: u64) {
+pub fn append_audit(path: PathBuf, lines: &[u8], max_bytes: u64) {
     let note_dropped = |bytes| format!("{{\"version\":1,\"event\":\"dropped\",\"bytes\":{bytes}}}\n");
     RotatingLog { path, max_bytes, note_dropped }.queue(&secrets::scrub(lines));
 }
 
 #[pyfunction]
-fn flush_logs(py: Python<'_>, patience: f64, only: Option<PathBuf>) -> PyResult<HashMap<PathBuf, String>> {
+pub fn flush_logs(py: Python<'_>, patience: f64, only: Option<PathBuf>) -> PyResult<HashMap<PathBuf, String>> {
     let patience = seconds(patience)?;
     Ok(py.detach(|| log::flush(patience, only.as_deref())))
 }

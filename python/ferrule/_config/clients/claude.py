@@ -8,8 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ferrule._config import json_entry
-from ferrule._config.clients import CLAUDE, Surroundings
+from ferrule._config.clients import CLAUDE, Surroundings, json_entry
 from ferrule._config.clients.neighbours import restricted_by
 from ferrule._config.clients.restrictions import Rule, disabled, refused, ruled, unprefixed
 from ferrule._config.document import Document, Place

@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ferrule._config import entries, json_entry
+from ferrule._config import entries
+from ferrule._config.clients import json_entry
 from ferrule._config.clients.restrictions import Rule, refused, ruled, unprefixed
 from ferrule._config.document import Document, Place
 from ferrule._config.entries import COMMON, REMOTE

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ferrule._config import entries, json_entry
-from ferrule._config.clients import Client
+from ferrule._config import entries
+from ferrule._config.clients import Client, json_entry
 from ferrule._config.clients.restrictions import Rule, disabled, ruled, unprefixed
 from ferrule._config.document import Document
 from ferrule._config.shapes import FLAG, MAPPING, NAME, UNCHECKED, map_of, one_of, picked

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import shlex
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -13,17 +13,14 @@ from ferrule._config import ServerSpec
 from ferrule._config.launch import Launch
 from ferrule._config.options import HostOptions
 from ferrule._mcp.failures import quoted
-from ferrule._mcp.oauth.store import Stored, TokenFile
+from ferrule._mcp.oauth.store import Opener, Stored, TokenFile
 from ferrule._support import background
+from ferrule._support.credentials import is_credential_name
 from ferrule._support.extras import require
-from ferrule._support.secrets import is_credential_name
 from ferrule.errors import ConnectError, LoginRequiredError, MissingExtraError
 
 if TYPE_CHECKING:
     from ferrule._mcp.oauth.steps import Steps
-
-#: Takes a person to the authorisation URL. It may return the address that their browser ended on.
-Opener = Callable[[str], Awaitable[object]]
 
 #: For one request. The first may only have fetched another process's stale token.
 _MOST_RENEWALS = 2

@@ -19,10 +19,9 @@ from ferrule._config.options import HostOptions
 from ferrule._core import dumps
 from ferrule._mcp.failures import quoted
 from ferrule._mcp.http import HttpClient
-from ferrule._mcp.oauth.authoriser import Opener
 from ferrule._mcp.oauth.callback import Callback
 from ferrule._mcp.oauth.guarded import sdk_client
-from ferrule._mcp.oauth.store import Stored
+from ferrule._mcp.oauth.store import Opener, Stored
 from ferrule.errors import CallTimeoutError, ConnectError, FerruleError
 
 #: The SDK's advice names its own settings, which a declaration does not have.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,8 @@ _LOCK_PATIENCE = 120
 
 #: The SDK's `Tokens` as JSON: the tokens, their issuer and its endpoints, and the client that they were issued to.
 Stored = dict[str, Any]
+#: Takes a person to the authorisation URL. It may return the address that their browser ended on.
+Opener = Callable[[str], Awaitable[object]]
 
 
 class TokenFile:

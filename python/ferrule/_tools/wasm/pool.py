@@ -15,7 +15,7 @@ from typing import Any
 
 from ferrule._config.environment import inherited
 from ferrule._config.options import HostOptions
-from ferrule._core import Connection, Failure, Reply, Template
+from ferrule._core import Connection, Failure, Reply, Template, TimedOut
 from ferrule._mcp.failures import FORKED, translate
 from ferrule._support import background
 from ferrule._support.extras import require
@@ -41,7 +41,7 @@ class _Slot:
                 os.kill(connection.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
 
 
-class Pool:
+class WorkerPool:
     """Usable from any thread or loop."""
 
     def __init__(self, options: HostOptions) -> None:
@@ -118,7 +118,7 @@ class Pool:
             slot.kill()
             if not isinstance(error, Failure):
                 raise
-            if error.args[0] == "timeout":
+            if isinstance(error, TimedOut):
                 raise CallTimeoutError(f"{action} did not finish within {seconds:g} s, and was stopped") from None
             raise translate(error, "wasm", action) from None
 

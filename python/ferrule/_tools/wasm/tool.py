@@ -3,66 +3,46 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ferrule._calls.tool import Arguments, ProgressSink, Tool
+from ferrule._calls.call import Call
+from ferrule._calls.tool import LocalTool
 from ferrule._config.variables import FullExpander
 from ferrule._config.wasm import WasmSpec
+from ferrule._core import Secret, scrub
 from ferrule._mcp.results import ToolResult
 from ferrule._policy.authority import Rule
-from ferrule._support.secrets import Secret, register, scrub
-from ferrule._tools.deadline import check_timeout
-from ferrule._tools.wasm.pool import Pool
+from ferrule._support.secrets import register
+from ferrule._tools.wasm.pool import WorkerPool
 from ferrule.errors import ConnectError, DeniedError
 
 
-@dataclass(repr=False)
-class WasmTool(Tool):
+class WasmTool(LocalTool):
     kind = "wasm"
 
-    name: str
-    rule: Rule
-    _function: str
-    _schema: dict[str, Any]
-    _spec: WasmSpec
-    #: Of the content that was loaded, which is what runs even if the file is replaced.
-    _digest: str
-    _pool: Pool
+    def __init__(
+        self, rule: Rule, function: str, schema: dict[str, Any], spec: WasmSpec, digest: str, pool: WorkerPool
+    ) -> None:
+        """`digest` is of the content that was loaded, which is what runs even if the file is replaced."""
+        description = spec.descriptions.get(function) or f"{function}, from {spec.path.name}"
+        super().__init__(rule, function, str(spec.path), description, schema, (spec, digest))
+        self._function, self._spec, self._digest, self._pool = function, spec, digest, pool
 
-    def __hash__(self) -> int:
-        return hash(self.name)
-
-    @cached_property
-    def definition(self) -> dict[str, Any]:
-        description = self._spec.descriptions.get(self._function) or f"{self._function}, from {self._spec.path.name}"
-        return {"name": self.name, "description": description, "inputSchema": self._schema}
-
-    @property
-    def aliases(self) -> tuple[str, ...]:
-        return (self._function,)
-
-    @property
-    def origin(self) -> str:
-        return str(self._spec.path)
-
-    async def _invoke(self, arguments: Arguments, timeout: float | None, progress: ProgressSink | None) -> ToolResult:
-        check_timeout(timeout)
-        spec, seconds = self._spec, self._spec.timeout_seconds if timeout is None else timeout
+    async def _run(self, call: Call) -> ToolResult:
+        spec, seconds = self._spec, call.timeout or self._spec.timeout_seconds
         # Variables are read and folders resolved only now, behind the gate.
         env, _held = self._environment() if spec.env else ({}, [])
         request = {
             "digest": self._digest,
             "function": self._function,
-            "arguments": arguments,
+            "arguments": call.arguments,
             "memory": self._pool.options.limits.wasm_memory_bytes,
             "env": env,
             "folders": [(self._folder(name), name, name in spec.write) for name in (*spec.read, *spec.write)],
             "network": self._network(seconds) if spec.network else None,
         }
-        result = ToolResult(await self._pool.call(spec.path, request, seconds), self.definition)
+        result = ToolResult(await self._pool.call(spec.path, request, seconds))
         if result.is_error and result.structured is None:
             return ToolResult.of(scrub(result.text), is_error=True)
         return result

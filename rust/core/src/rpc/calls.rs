@@ -23,6 +23,8 @@ pub struct Calls {
     /// The call whose turn it is, and those behind it, oldest first.
     turn: Option<u64>,
     waiting: BTreeMap<u64, (Frame, Option<Duration>)>,
+    /// When a call last ended. Only those with a deadline count: the host's own requests have none.
+    last_used: Option<Instant>,
 }
 
 impl Calls {
@@ -53,10 +55,11 @@ impl Calls {
     }
 
     /// Returns the call, and the frame whose turn has now come.
-    pub fn remove(&mut self, id: u64) -> Option<(Call, Option<Frame>)> {
+    pub fn remove(&mut self, id: u64, now: Instant) -> Option<(Call, Option<Frame>)> {
         let call = self.open.remove(&id)?;
         if let Some(due) = call.due {
             self.deadlines.remove(&(due, id));
+            self.last_used = Some(now);
         }
         self.waiting.remove(&id);
         let next = self.turn.take_if(|turn| *turn == id).and_then(|_| self.next_turn());
@@ -81,6 +84,12 @@ impl Calls {
 
     pub fn first_deadline(&self) -> Option<(Instant, u64)> {
         self.deadlines.first().copied()
+    }
+
+    /// How long no call has been open.
+    pub fn idle_time(&self) -> Duration {
+        let is_busy = !self.deadlines.is_empty() || !self.waiting.is_empty();
+        if is_busy { Duration::ZERO } else { self.last_used.map_or(Duration::MAX, |at| at.elapsed()) }
     }
 
     /// The id of the one open request, if there is exactly one.

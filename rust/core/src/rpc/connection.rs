@@ -33,7 +33,7 @@ pub(super) struct State {
     /// Set only while there are no events.
     pub listener: Option<Listener>,
     /// The latest thing that the server sent and nobody could use. It often explains a timeout.
-    pub oddity: Option<String>,
+    pub stray: Option<String>,
     pub highest_answered: u64,
     /// The first id issued after our latest notification or response.
     pub first_id_after_notice: u64,
@@ -84,9 +84,10 @@ impl Connection {
 
     /// Ends a request, unless it has already ended.
     pub fn finish(&self, id: u64, outcome: Outcome) {
-        let Some((call, next)) = self.remove(id) else { return };
+        let now = Instant::now();
+        let Some((call, next)) = self.remove(id, now) else { return };
         if let Some(sent_at) = call.sent_at {
-            let sample = sent_at.elapsed().min(SLOW).as_nanos() as u64;
+            let sample = now.duration_since(sent_at).min(SLOW).as_nanos() as u64;
             self.latency.store((self.latency.load(Relaxed) * 3 + sample) / 4, Relaxed);
         }
         if let Some(frame) = next {
@@ -105,8 +106,8 @@ impl Connection {
         Duration::from_nanos(self.latency.load(Relaxed))
     }
 
-    pub fn oddity(&self) -> Option<String> {
-        self.state.lock().oddity.clone()
+    pub fn stray(&self) -> Option<String> {
+        self.state.lock().stray.clone()
     }
 
     pub fn ending(&self) -> Option<Arc<Ending>> {
@@ -148,6 +149,19 @@ impl Connection {
         self.wire.close();
     }
 
+    /// Closes it if no call has been open for `idle`. Returns the time still to wait, which is zero if it has closed.
+    pub fn close_if_idle(&self, idle: Duration) -> Duration {
+        let mut state = self.state.lock();
+        let left = idle.saturating_sub(state.calls.idle_time());
+        if left.is_zero() {
+            // Under the same lock, so that a call made at this instant is turned away unsent.
+            state.ending.get_or_insert_with(|| Arc::new(Ending { reason: "it was idle".into(), ..Ending::default() }));
+            drop(state);
+            self.close();
+        }
+        left
+    }
+
     /// The transport's word that its process or sockets are gone.
     pub fn release(&self) {
         _ = self.released.set(());
@@ -157,9 +171,9 @@ impl Connection {
         self.released.wait().await;
     }
 
-    fn remove(&self, id: u64) -> Option<(Call, Option<Frame>)> {
+    fn remove(&self, id: u64, now: Instant) -> Option<(Call, Option<Frame>)> {
         let mut state = self.state.lock();
-        let removed = state.calls.remove(id)?;
+        let removed = state.calls.remove(id, now)?;
         if removed.1.is_some() {
             self.rearm(&mut state);
         }
@@ -168,7 +182,7 @@ impl Connection {
 
     /// Returns the call, and whether the server may have seen it.
     fn take_back(&self, id: u64, reason: &str) -> Option<(Call, bool)> {
-        let (call, next) = self.remove(id)?;
+        let (call, next) = self.remove(id, Instant::now())?;
         let withdrawn = if call.sent_at.is_some() { self.wire.withdraw(id) } else { Withdrawn::NeverSent };
         if withdrawn == Withdrawn::Sent {
             let params = format!(r#"{{"requestId":{id},"reason":"{reason}"}}"#);
@@ -211,7 +225,7 @@ impl Connection {
 
     fn expire(&self, id: u64) {
         if let Some((call, sent)) = self.take_back(id, "timed out") {
-            call.caller.finish(Err(Failure::TimedOut { sent, progress: call.progress, oddity: self.oddity() }));
+            call.caller.finish(Err(Failure::TimedOut { sent, progress: call.progress, stray: self.stray() }));
         }
     }
 }

@@ -115,18 +115,19 @@ impl Reader<'_> {
             return Ok(Err(Failure::Invalid("the reply's result is not a JSON object".into())));
         }
         let start = self.jiter.current_index();
-        let (mut is_error, mut complete, mut text) = (false, true, None);
+        let (mut is_error, mut complete, mut ttl_ms, mut text) = (false, true, f64::NAN, None);
         let mut key = self.jiter.next_object_bytes()?;
         while let Some(name) = key {
             match name {
                 b"isError" => is_error = matches!(&self.value()?[..], b"true" | b"\"true\"" | b"1"),
                 b"content" if self.json.len() >= DECODED_AT_ONCE => text = self.large_content()?,
+                b"ttlMs" => ttl_ms = String::from_utf8_lossy(&self.value()?).parse().unwrap_or(f64::NAN),
                 b"resultType" => complete = matches!(&self.value()?[..], b"\"complete\"" | b"null"),
                 _ => self.jiter.next_skip()?,
             }
             key = self.jiter.next_key_bytes()?;
         }
-        Ok(Ok(Reply { json: self.json.slice(start..self.jiter.current_index()), is_error, complete, text }))
+        Ok(Ok(Reply { json: self.json.slice(start..self.jiter.current_index()), is_error, complete, ttl_ms, text }))
     }
 
     fn large_content(&mut self) -> Result<Option<String>, JiterError> {

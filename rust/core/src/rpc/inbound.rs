@@ -47,7 +47,7 @@ impl Connection {
         let why = format!("a message is larger than {limit} bytes (limits.max_message_bytes), or {}", excess(limit));
         match id {
             Some(id) => self.answer(id, Err(Failure::Invalid(why))),
-            None => self.state.lock().oddity = Some(why),
+            None => self.state.lock().stray = Some(why),
         }
     }
 
@@ -62,7 +62,7 @@ impl Connection {
     /// An error without an id goes to a call only when nothing else that we sent could have caused it.
     fn unmatched(&self, json: &[u8], outcome: Outcome) {
         let mut state = self.state.lock();
-        state.oddity = Some(format!("a reply matched no request: {}", excerpt(json, EXCERPT_BYTES)));
+        state.stray = Some(format!("a reply matched no request: {}", excerpt(json, EXCERPT_BYTES)));
         let owner = state.calls.only().filter(|_| state.highest_answered >= state.first_id_after_notice);
         drop(state);
         if let (Some(id), Err(Failure::Rpc(_))) = (owner, &outcome) {
@@ -72,7 +72,7 @@ impl Connection {
 
     fn noise(&self, line: &Bytes) -> bool {
         let mut state = self.state.lock();
-        state.oddity = Some(format!("it sent text that is not JSON-RPC: {}", excerpt(line, EXCERPT_BYTES)));
+        state.stray = Some(format!("it sent text that is not JSON-RPC: {}", excerpt(line, EXCERPT_BYTES)));
         let opening = state.highest_answered == 0;
         drop(state);
         // A banner with no newline runs into the first reply. Later, JSON inside a line is more likely a log of

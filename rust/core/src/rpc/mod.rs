@@ -80,6 +80,8 @@ pub struct Reply {
     pub is_error: bool,
     /// False when `resultType` asks for more, or is unknown.
     pub complete: bool,
+    /// How long it stays fresh; NaN unless it says.
+    pub ttl_ms: f64,
     /// Its lone text, where that has already been decoded.
     pub text: Option<String>,
 }
@@ -103,7 +105,7 @@ pub enum Failure {
     TimedOut {
         sent: bool,
         progress: Option<Bytes>,
-        oddity: Option<String>,
+        stray: Option<String>,
     },
     Lost {
         sent: bool,

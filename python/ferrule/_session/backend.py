@@ -1,0 +1,239 @@
+"""What stands behind a session's public members: the one interface on which batch, bench and the commands build."""
+
+from __future__ import annotations
+
+import asyncio
+import atexit
+import os
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack
+
+from ferrule._calls.call import Call
+from ferrule._calls.tool import Tool
+from ferrule._config import Declarations, Source
+from ferrule._config.options import source_of
+from ferrule._mcp.failures import FORKED
+from ferrule._mcp.results import ToolResult
+from ferrule._servers.pool import Lease, Pool
+from ferrule._session.catalog import Catalog
+from ferrule._session.context import Context
+from ferrule._session.diagnostics import Diagnostic
+from ferrule._session.entry import Entry
+from ferrule._session.local import LocalTools
+from ferrule._session.states import Status
+from ferrule._support import background
+from ferrule._tools import subagent
+from ferrule.errors import ConnectError, DeniedError, UsageError
+
+if TYPE_CHECKING:
+    from ferrule._mcp.oauth import Authoriser
+    from ferrule.agent._loop import Agent, Answer, RunOptions
+
+T = TypeVar("T")
+
+_open: set[Backend] = set()
+
+
+class Backend:
+    """Any thread or event loop may use it."""
+
+    def __init__(
+        self,
+        source: Source,
+        context_for: Callable[[Source], Context],
+        functions: Sequence[Callable[..., Any]] = (),
+        parent: Backend | None = None,
+    ) -> None:
+        self.source = source
+        self._context_for, self._context, self._parent = context_for, context_for(source), parent
+        self.options = self._context.options
+        self._depth: int = parent._depth + 1 if parent else 0
+        self.may_delegate = self._depth < self.options.limits.max_subagent_depth
+        local = LocalTools(functions, self.options, self._delegate if self.may_delegate else None)
+        self._catalog: Catalog = Catalog(source, self._context, local, parent._catalog if parent else None)
+        self.registry = self._catalog.registry
+        self._agent: tuple[Declarations, Agent] | None = None
+        self._children: set[Backend] = set()
+        self._kept: dict[Path, Backend] = {}
+        self._pid = os.getpid()
+
+    @property
+    def tools(self) -> Sequence[Tool]:
+        return self._catalog.tools()
+
+    @property
+    def diagnostics(self) -> Sequence[Diagnostic]:
+        return self._catalog.diagnostics()
+
+    @property
+    def declarations(self) -> Declarations:
+        return self._catalog.declarations
+
+    @property
+    def pools(self) -> Mapping[str, Pool]:
+        """Those of the servers whose tools are on offer, by id."""
+        entries = tuple(self._catalog.entries.items())
+        return {name: entry.pool for name, entry in entries if entry.pool and entry.status is Status.READY}
+
+    @property
+    def agent(self) -> Agent:
+        """The model loop, as the declarations now describe it."""
+        from ferrule.agent._loop import Agent
+
+        if self._agent is None or self._agent[0] is not self.declarations:
+            parent = self._parent.agent if self._parent else None
+            agent = Agent(self.declarations, self.options, self.registry, self._context.provider, parent)
+            self._agent = self.declarations, agent
+        return self._agent[1]
+
+    async def open(self, *, for_tool: str | None = None) -> None:
+        """With `for_tool`, only the servers that it takes to find that tool are asked about and started."""
+        self._check_process()
+        if self in _open:
+            return await background.run(self._catalog.settled())
+        self._mark_open()
+        try:
+            await background.run(self._catalog.open() if for_tool is None else self._catalog.open_for(for_tool))
+        except BaseException:
+            await self.close()
+            raise
+
+    async def trust(self, server: str, accept: Callable[[Mapping[str, str]], Awaitable[bool]]) -> list[str]:
+        """In place of `open`: ask about one server, start it, and pin its tools. `accept` is shown any that changed."""
+
+        async def pin(entry: Entry) -> list[str]:
+            await entry.connect()
+            if entry.status is not Status.READY:
+                raise entry.diagnostics[0].error
+            # What is pinned is what was shown, whatever the server lists while the question is open.
+            tools = entry.selected()
+            if entry.withheld and not await accept(dict(entry.withheld)):
+                raise DeniedError("its changed tools stay withheld", server=server)
+            entry.remember(tools)
+            return list(tools)
+
+        return await self._alone(server, pin, consented=False)
+
+    async def log_in(self, server: str, scopes: Sequence[str]) -> None:
+        """In place of `open`. It ends by connecting, so that a token which the server refuses is no success."""
+
+        async def sign_in(entry: Entry) -> None:
+            await _authoriser(entry).sign_in(self._context.client.open_login, scopes=scopes)
+            await entry.server.start()
+
+        await self._alone(self._remote(server), sign_in)
+
+    async def log_out(self, server: str) -> bool:
+        return await self._alone(self._remote(server), lambda entry: _authoriser(entry).sign_out())
+
+    def check_connected(self) -> None:
+        """Raises if servers are declared, and every one was skipped."""
+        statuses = {entry.status for entry in tuple(self._catalog.entries.values())}
+        if statuses and statuses <= {Status.FAILED, Status.DENIED}:
+            raise (ConnectError if Status.FAILED in statuses else DeniedError)("no server connected")
+
+    async def verify(self, tools: Collection[str] | None = None) -> None:
+        """Start the servers that offer or could offer these tools, or any, if theirs are from a stored listing."""
+        await background.run(self._catalog.verify(tools))
+
+    def freeze(self) -> None:
+        """Keep the tools as they are, whatever their servers list from now on. Call it after dividing any pool."""
+        self._catalog.freeze()
+
+    async def keep_subagent(self, tool: Tool) -> Backend:
+        """Open a subagent's session for all of its calls, which would otherwise each have their own."""
+        folder = Path(tool._origin)
+        child = self._kept[folder] = self._child(folder)
+        await child.open()
+        return child
+
+    async def request(self, server: str, call: Call) -> ToolResult:
+        """For resources and prompts. The call's name is the method."""
+        self._check_process()
+        return await self.registry.pipeline.run(partial(self._catalog.find_method, server, call.name), call)
+
+    async def run(self, prompt: str, **options: Unpack[RunOptions]) -> Answer:
+        await self.refresh()
+        return await self.agent.run(prompt, **options)
+
+    async def refresh(self) -> None:
+        self._check_process()
+        if not self._catalog.is_current():
+            await background.run(self._catalog.refresh())
+
+    async def close(self) -> None:
+        if self._pid == os.getpid():
+            await background.run(self._close())
+
+    async def _close(self) -> None:
+        # Tasks of their own, so that cancelling the caller cannot leave the work half done.
+        closing = (self._catalog.close(), *(child._close() for child in tuple(self._children)))
+        await asyncio.wait(map(background.start, closing))
+        _open.discard(self)
+
+    async def _alone(self, server: str, work: Callable[[Entry], Awaitable[T]], *, consented: bool = True) -> T:
+        """Do some work with one server, which passes the gate first. No other is started."""
+
+        async def run() -> T:
+            return await work(await self._catalog.admit_alone(server, consented=consented))
+
+        self._mark_open()
+        try:
+            return await background.run(run())
+        finally:
+            await self.close()
+
+    def _remote(self, server: str) -> str:
+        remote = [spec.id for spec in self.source.load().servers if spec.enabled and spec.url is not None]
+        if server not in remote:
+            raise UsageError(f"no enabled remote server is named {server!r}; there are: {', '.join(remote) or 'none'}")
+        return server
+
+    def _mark_open(self) -> None:
+        background.loop()
+        _open.add(self)
+        self._context.client.home = background.callers_loop()
+
+    def _child(self, folder: Path) -> Backend:
+        """A subagent has its own authority and connections."""
+        self._children.add(child := Backend(source_of(folder, self.options), self._context_for, parent=self))
+        return child
+
+    async def _delegate(self, folder: Path, prompt: str, lease: Lease | None) -> str:
+        """One turn of a subagent, which has servers of its own for that long."""
+        child, own = self._kept.get(folder) or self._child(folder), lease and Lease(lease.waiting)
+        try:
+            if folder not in self._kept:
+                await child.open()
+                await child.refresh()
+            answer = await child.agent.run(prompt, own)
+            return subagent.reply(answer.output, answer.finish, (each for each in child.diagnostics if each.is_missing))
+        finally:
+            if own is not None:
+                await own.release()
+            if folder not in self._kept:
+                await child.close()
+                self._children.discard(child)
+
+    def _check_process(self) -> None:
+        if self._pid != os.getpid():
+            raise UsageError(FORKED)
+
+
+def _authoriser(entry: Entry) -> Authoriser:
+    if (auth := entry.server.transport.auth) is None:
+        raise UsageError("its declaration has credentials of its own; remove them to use OAuth", server=entry.spec.id)
+    return auth
+
+
+@atexit.register
+def _close_at_exit() -> None:
+    """Gives servers their orderly end. Should this never run, the guardian ends them."""
+
+    async def close_all() -> None:
+        await asyncio.gather(*(backend.close() for backend in tuple(_open)))
+
+    if any(backend._pid == os.getpid() for backend in tuple(_open)):
+        background.wait(close_all())

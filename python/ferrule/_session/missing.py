@@ -1,0 +1,43 @@
+"""Why a name is no tool's: the error that a call to it raises."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from ferrule._config import ServerSpec
+from ferrule._config.names import server_prefix
+from ferrule._session.entry import Entry
+from ferrule._session.states import Status
+from ferrule.errors import FerruleError, Problem, UnknownToolError
+
+
+def has_prefix_of(spec: ServerSpec, name: str) -> bool:
+    return spec.prefixed and name.startswith(server_prefix(spec))
+
+
+def why_missing(
+    name: str, known: Sequence[str], specs: Iterable[ServerSpec], entries: Iterable[Entry], problems: Iterable[Problem]
+) -> FerruleError:
+    from difflib import get_close_matches
+
+    for spec in specs:
+        if not spec.enabled and has_prefix_of(spec, name):
+            return UnknownToolError(f"{name} is not offered: its server is disabled", server=spec.id)
+    hints = [f"it may be missing because of this: {problem}" for problem in problems]
+    for entry in entries:
+        spec, is_named = entry.spec, has_prefix_of(entry.spec, name)
+        if entry.status is Status.NEW and not entry.diagnostics and (is_named or not spec.prefixed):
+            hints.append(f"it may belong to {spec.id}, which is not connected yet")
+        for diagnostic in (each for each in entry.diagnostics if each.is_missing):
+            if diagnostic.tool == name or (not diagnostic.tool and is_named):
+                return diagnostic.error.with_traceback(None)
+            if not diagnostic.tool and not spec.prefixed:
+                hints.append(f"it may belong to a server that was skipped: {diagnostic}")
+        own = name.removeprefix(server_prefix(spec)) if is_named else None if spec.prefixed else name
+        if entry.pool and name not in entry.tools and own in entry.server.tools.listing.items:
+            reason = "the server has it, but a tool filter or a client's rule leaves it out"
+            return UnknownToolError(f"no tool is named {name!r}: {reason}", server=spec.id)
+    text = name[:200]
+    guesses = [other for other in known if other.endswith(f"__{text}")] or get_close_matches(text, known, n=3)
+    guess = f"; did you mean {' or '.join(guesses[:3])}?" if guesses else ""
+    return UnknownToolError("\n".join([f"no tool is named {text!r}{guess}", *hints]))
