@@ -5,16 +5,55 @@ from __future__ import annotations
 import asyncio
 from contextlib import suppress
 
+from ferrule._config import ServerSpec
+from ferrule._config.launch import Launch
+from ferrule._config.options import HostOptions
 from ferrule._core import Connection
 from ferrule._mcp.transport import Transport
-from ferrule.errors import ConnectError
+from ferrule._servers.launchers import Shortcut, find_shortcut, is_launcher
+from ferrule._support import background
+from ferrule.errors import ConnectError, FerruleError
 
 
 class StdioTransport(Transport):
     probe_patience = 1.0
 
+    def __init__(self, spec: ServerSpec, launch: Launch, options: HostOptions) -> None:
+        super().__init__(spec, launch, options)
+        self._should_look = is_launcher(launch)
+        self._shortcut: Shortcut | None = None
+        #: Once a shortcut has failed none is taken again, so that a second try is sure to use the launcher.
+        self._shortcut_failed = False
+        #: The processes that were started by a shortcut and have yet to answer.
+        self._unproven: set[int | None] = set()
+
     async def open(self) -> Connection:
-        launch, limits = self.launch, self.options.limits
+        if self._shortcut is not None and not self._shortcut_failed:
+            if self._shortcut.is_current():
+                with suppress(ConnectError):
+                    connection = await self._spawn(self._shortcut.launch)
+                    self._unproven.add(connection.pid)
+                    return connection
+            self._shortcut, self._should_look = None, True
+        return await self._spawn(self.launch)
+
+    async def started(self, connection: Connection) -> None:
+        if connection.pid in self._unproven:
+            self._unproven.remove(connection.pid)
+        elif self._should_look and connection.pid is not None:
+            self._should_look = False
+            with suppress(FerruleError):  # There is no thread to be had.
+                self._shortcut = await background.in_thread(find_shortcut, self.launch, connection.pid)
+
+    def has_other_way(self, connection: Connection | None) -> bool:
+        if connection is None or connection.pid not in self._unproven:
+            return False
+        self._unproven.remove(connection.pid)
+        self._shortcut_failed = True
+        return True
+
+    async def _spawn(self, launch: Launch) -> Connection:
+        limits = self.options.limits
         assert launch.command is not None and launch.cwd is not None
         spawning = Connection.spawn(
             self.spec.id,
