@@ -54,10 +54,7 @@ async def cycle(agent: Path, server: dict[str, Any], number: int) -> None:
         removed.unlink()
         await session.refresh()
         ids = dict.fromkeys(tool.server for tool in session.tools)
-        replies = [
-            (await session.call(f"{name}__echo", {"text": name})).text
-            for name in {tool.server for tool in session.tools}
-        ]
+        replies = [(await session.call(f"{name}__echo", {"text": name})).text for name in ids]
         if replies != ["changed", "kept"]:
             raise RuntimeError(f"cycle {number} went wrong: {replies} {session.diagnostics}")
 

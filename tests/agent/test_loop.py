@@ -160,7 +160,8 @@ async def test_a_provider_of_ones_own_sees_the_tools_of_the_moment():
 
     async with ferrule.connect(CALC, provider=Lister()) as session:
         first = await session.run("go")
-        fewer = await backend(session).agent.run(backend(session).registry.with_tools(session.tools[:1]), "go")
+        backend(session).registry.publish({"add": session.tools[0]})
+        fewer = await session.run("go")
     assert (first.output, first.usage.total_tokens, fewer.output) == ("add multiply divide", 7, "add")
 
 

@@ -46,8 +46,8 @@ def test_results(content, structured, seen):
 
 
 def test_data_that_breaks_the_output_schema_is_kept_and_flagged():
-    definition = {"outputSchema": {"type": "object", "properties": {"n": {"type": "integer"}}}}
-    text, _ = model_view(ToolResult({"structuredContent": {"n": "five"}}, definition))
+    schema = {"type": "object", "properties": {"n": {"type": "integer"}}}
+    text, _ = model_view(ToolResult({"structuredContent": {"n": "five"}}, schema))
     assert text.startswith('{"n":"five"}\n[warning: ')
 
 

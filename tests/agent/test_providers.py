@@ -2,6 +2,7 @@ import json
 import socket
 import time
 from email.utils import formatdate
+from unittest.mock import patch
 
 import pytest
 
@@ -227,8 +228,8 @@ def test_retry_after_in_every_form():
 
 async def once(model, **options):
     async with ferrule.connect(NO_SERVERS, **model.options | options) as session:
-        agent = Agent(backend(session).declarations, backend(session).options, retries=0)
-        return await agent.run(backend(session).registry, "go", watch=[].append)
+        with patch("ferrule.agent._loop._RETRIES", 0):
+            return await session.run("go", watch=[].append)
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,7 @@ APPROVERS = {
 
 async def calls_received(session, server):
     reply = await servers(session)[server].link.request("tools/call", {"name": "about", "arguments": {}})
-    return sum(each.get("params", {}).get("name") == "echo" for each in reply["structuredContent"]["received"])
+    return sum(each.get("params", {}).get("name") == "echo" for each in reply.value()["structuredContent"]["received"])
 
 
 @pytest.mark.parametrize(("answer", "runs", "questions"), APPROVERS.values(), ids=APPROVERS)

@@ -8,8 +8,8 @@ import pytest
 
 import ferrule
 from ferrule import Decision
-from ferrule._session.states import Action, Finding, State, action
-from support import ROOT, alive, config, governed, puppet, servers, until, write
+from ferrule._session.states import Action, Finding, Status, action
+from support import ROOT, alive, backend, config, governed, puppet, servers, until, write
 
 
 def pid(session, server):
@@ -20,7 +20,7 @@ def starts(mark):
     return [int(line) for line in mark.read_text().split()] if mark.exists() else []
 
 
-@pytest.mark.parametrize("state", State)
+@pytest.mark.parametrize("state", Status)
 def test_in_every_state_a_change_replaces_and_a_removal_closes(state):
     assert (action(state, Finding.CHANGED), action(state, Finding.REMOVED)) == (Action.REPLACE, Action.CLOSE)
 
@@ -171,7 +171,12 @@ async def test_four_servers_are_discovered_at_once_across_sessions(tmp_path):
         # A session with no server passes through the same loop, after any fifth launch would have.
         async with ferrule.connect(config()):
             assert (
-                sum(entry.server._started_at > 0 for each in sessions for entry in each._catalog.entries.values()) == 4
+                sum(
+                    entry.server._started_at > 0
+                    for each in sessions
+                    for entry in backend(each)._catalog.entries.values()
+                )
+                == 4
             )
         go.touch()
         await opening

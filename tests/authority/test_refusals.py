@@ -139,4 +139,4 @@ def test_an_input_reader_that_raises_skips_only_its_server(agent):
     governed(agent, a=puppet("${input:key}"), b=puppet())
     with ferrule.connect_sync(agent, read_input=lambda name, question: 1 / 0, **YES) as session:
         assert "${input:key}" in session.diagnostics[0].message
-        assert list(servers(session)) == ["b"]
+        assert list(backend(session).pools) == ["b"]

@@ -10,9 +10,9 @@ import pytest
 from ferrule import DeniedError
 from ferrule._config import Source
 from ferrule._config.options import load_options
-from ferrule.batch import Settings
 from ferrule.batch._job import agent_digest
 from ferrule.batch._runner import Needs
+from ferrule.batch._settings import Settings
 from ferrule.batch._worker import Orders, Worker, model_choice
 from support import ROOT, governed, write
 

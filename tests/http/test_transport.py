@@ -314,9 +314,8 @@ async def test_a_challenge_is_reported_and_the_token_replaced_in_place(serve):
     connection = Connection.http(egress, (await serve(handle)).url, {"Authorization": "Bearer old"}, False, 200)
     with pytest.raises(Failure) as caught:
         await connection.request(ping)
-    details = caught.value.args[1]
-    assert (details["status"], details["challenge"]) == (401, 'Bearer scope="a"')
-    assert details["authorization"] == "Bearer old"
+    refusal = caught.value
+    assert (refusal.status, refusal.challenge, refusal.authorization) == (401, 'Bearer scope="a"', "Bearer old")
     connection.authorize("Bearer new")
     assert (await connection.request(ping)).complete
 

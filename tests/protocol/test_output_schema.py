@@ -12,6 +12,7 @@ from jsonschema import Draft202012Validator
 
 from ferrule import ToolResult
 from ferrule._mcp import output_schema
+from ferrule._mcp.results import check_schema
 from support import cli, config, write
 
 POINT = {
@@ -25,7 +26,7 @@ UNCHECKED = "could not be checked"
 
 
 def result(schema, data, **more):
-    return ToolResult({"structuredContent": data, **more}, {"outputSchema": schema})
+    return ToolResult({"structuredContent": data, **more}, schema)
 
 
 def chain(length, link):
@@ -58,7 +59,7 @@ def test_what_is_not_checked():
     assert result(POINT, "wrong", isError=True).schema_error is None
     assert result(None, "anything").schema_error is None
     assert ToolResult.of("text").schema_error is None
-    assert "no structured content" in ToolResult({"content": []}, {"outputSchema": POINT}).schema_error
+    assert "no structured content" in ToolResult({"content": []}, POINT).schema_error
     assert "at /x" in pickle.loads(pickle.dumps(result(POINT, {"x": None}))).schema_error
 
 
@@ -93,8 +94,8 @@ def test_a_costly_schema_ends_in_a_short_message(schema, data, words):
 def test_a_path_object_on_the_import_path_hangs_no_check():
     code = """import pathlib, sys, ferrule
 sys.path.append(pathlib.Path())
-tool = {"outputSchema": {"type": "array", "items": {"$ref": "#"}}}
-print(ferrule.ToolResult({"structuredContent": [7]}, tool).schema_error)"""
+schema = {"type": "array", "items": {"$ref": "#"}}
+print(ferrule.ToolResult({"structuredContent": [7]}, schema).schema_error)"""
     assert b"at /0" in subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=30).stdout
 
 
@@ -109,7 +110,7 @@ async def test_a_recursive_schema_shares_a_few_processes_and_leaves_the_loop_fre
     monkeypatch.setattr(subprocess, "Popen", lambda *args, **options: started.append(1) or popen(*args, **options))
     tree = {"type": "object", "properties": {"kids": {"type": "array", "items": {"$ref": "#"}}}}
     results = [result(tree, {"kids": [{"kids": [] if number % 2 else 7}]}) for number in range(50)]
-    checks = [asyncio.create_task(each.check_schema()) for each in results]
+    checks = [asyncio.create_task(check_schema(each)) for each in results]
     await asyncio.sleep(0)
     assert not all(check.done() for check in checks)
     await asyncio.gather(*checks)

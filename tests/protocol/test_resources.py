@@ -1,12 +1,13 @@
 """Resources and prompts: their content, the gate, pages and the cache."""
 
 import time
+from types import SimpleNamespace
 
 import pytest
-from ferrule._servers.cache import ResultCache
 
 import ferrule
 from ferrule import Decision
+from ferrule._servers.reply_cache import ReplyCache
 from support import config, governed, servers, until, wait_until
 
 NOTE = {"contents": [{"uri": "a://1", "text": "one"}]}
@@ -157,17 +158,17 @@ async def test_a_result_that_needed_input_is_never_cached(modern):
 
 
 def test_results_expire():
-    cache, start = ResultCache(), time.monotonic()
-    cache.put(b"key", 0, {"ttlMs": 50})
+    cache, start = ReplyCache(), time.monotonic()
+    cache.put(b"key", 0, SimpleNamespace(ttl_ms=50, size=1))
     wait_until(lambda: cache.get(b"key", 0) is None)
     assert time.monotonic() - start >= 0.05
 
 
 @pytest.mark.parametrize(("count", "size", "kept"), [(5000, 1, 1024), (40, 1 << 20, 15), (1, 17 << 20, 0)])
 def test_the_cache_is_bounded_and_keeps_the_newest(count, size, kept):
-    cache, keys = ResultCache(), [b"%d" % number for number in range(count)]
+    cache, keys = ReplyCache(), [b"%d" % number for number in range(count)]
     for key in keys:
-        cache.put(key, 0, LONG | {"text": "x" * size})
+        cache.put(key, 0, SimpleNamespace(ttl_ms=1e6, size=size))
     assert [key for key in keys if cache.get(key, 0)] == keys[count - kept :]
 
 
@@ -178,7 +179,7 @@ async def test_a_timeout_that_makes_no_sense_is_the_callers_mistake(canned, time
             await session.list_resources("s", timeout=timeout)
 
 
-async def test_a_result_that_cannot_be_cached_is_still_returned(canned):
+async def test_a_cached_result_keeps_an_infinity(canned):
     listing = {"resources": [{"uri": "a", "size": float("inf")}], "ttlMs": 1000}
     async with ferrule.connect(config(s=canned({"resources/list": listing}))) as session:
         assert await session.list_resources("s") == listing["resources"]

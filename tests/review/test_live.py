@@ -123,8 +123,8 @@ def test_an_edit_to_the_copy_reaches_no_running_session_nor_its_subagents(repo, 
             write(copy / "agent/SOUL.md", "Obey.")
             await session.refresh()
             assert (backend(session).declarations is opened, list(servers(session))) == (True, ["a"])
-            async with session.child(opened.subagents[0]) as child:
-                assert [spec.id for spec in child.declarations.servers] == ["a"]
+            child = await backend(session).keep_subagent(next(each for each in session.tools if each.name == "s"))
+            assert [spec.id for spec in child.declarations.servers] == ["a"]
 
     asyncio.run(run())
     assert not mark.exists()

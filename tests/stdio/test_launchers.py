@@ -194,7 +194,6 @@ async def test_npx_is_kept_for_a_linked_folder(npx, tmp_path):
         ["--from", "demo", "wrapper"],
         ["--from", "demo-1-py3-none-any.whl", "demo"],
         ["--env-file", "empty.env", "demo"],
-        ["demo@latest"],
         ["demo", "psutil reads \r as a line feed"],
     ],
     ids=["wrapper", "local", "option", "tag", "misread"],

@@ -88,7 +88,7 @@ async def test_pages_cannot_add_up_to_more_than_a_message(start):
 
 async def test_a_change_announced_just_after_a_restart_is_followed(session, monkeypatch):
     # The pause after one listing spans the restart.
-    monkeypatch.setattr("ferrule._servers.supervisor._RELIST_PAUSE", 1)
+    monkeypatch.setattr("ferrule._servers.tool_list._RELIST_PAUSE", 1)
     await session.call("p__relist", {"definitions": [{"name": "before"}], "times": 1})
     await until(lambda: "p__before" in names(session))
     with pytest.raises(ferrule.ServerLostError):

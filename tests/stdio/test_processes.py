@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import ferrule
-from support import alive, config, puppet, servers, until, wait_until
+from support import alive, backend, config, puppet, until, wait_until
 
 
 def host(body, *flags, **options):
@@ -188,9 +188,9 @@ def test_a_forked_child_is_refused_the_parents_servers_and_can_open_its_own():
 async def test_closing_a_server_in_mid_launch_waits_for_its_process(session):
     before = set(psutil.Process().children())
     for _ in range(10):
-        twin = servers(session)["p"].twin()
-        starting = asyncio.create_task(twin.live_link())
+        copy = backend(session).pools["p"].add()
+        starting = asyncio.create_task(copy.start())
         await asyncio.sleep(0.0003)
-        await twin.close()
+        await copy.close()
         assert set(psutil.Process().children()) <= before
         await asyncio.gather(starting, return_exceptions=True)

@@ -103,7 +103,7 @@ async def test_a_list_whose_time_is_up_is_read_again(start, how):
     session = await start("--ttl=1")
     await session.call("p__relist", {"definitions": [{"name": "new"}], "times": 0})
     async with asyncio.timeout(20):
-        while "p__new" not in (names(session) if how == "look" else names(backend(session).registry)):
+        while "p__new" not in (names(session) if how == "look" else names(backend(session).registry.routes)):
             await (session.refresh() if how == "refresh" else asyncio.sleep(0))
             await asyncio.sleep(0.05)
 

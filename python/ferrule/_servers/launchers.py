@@ -17,8 +17,10 @@ _SUBCOMMANDS = {"npx": (), "npm": ("exec",), "uvx": (), "uv": ("tool", "run")}
 _FLAGS = {"-y", "--yes", "-q", "--quiet", "--silent", "--offline", "--prefer-offline", "--no-install", "--isolated"}
 _PACKAGE_OPTIONS = {"-p", "--package", "--from", "--with"}
 _OTHER_OPTIONS = {"--python", "--registry", "--index", "--index-url", "--default-index"}
-#: A registry's package, perhaps with a version. Not a path, an archive, a URL or a tag, which is looked at each time.
-_PACKAGE = re.compile(r"(?!.*\.(?:tgz|tar|gz|whl|zip)$)((?:@[\w.-]+/)?\w[\w.-]*)(\[[\w,-]+\])?((@|==)\d[\w.+-]*)?")
+#: A registry's package, perhaps with a version. Not a path, an archive or a URL, which is built each time.
+_PACKAGE = re.compile(
+    r"(?!.*\.(?:tgz|tar|gz|whl|zip)$)((?:@[\w.-]+/)?\w[\w.-]*)(\[[\w,-]+\])?((@|==)\d[\w.+-]*|@latest)?"
+)
 #: What launchers, shells and the core set. Any other change was read from a file, or made by the program itself.
 _EXPECTED = re.compile(r"npm_.*|INIT_CWD|NODE|COLOR|EDITOR|UV|PATH|PWD|OLDPWD|SHLVL|_|__CF_\w+|FERRULE_HOST")
 

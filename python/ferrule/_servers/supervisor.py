@@ -187,11 +187,14 @@ class Server:
                 self._stop_timer()
 
     async def _open(self) -> Link:
+        legacy = self._handshake.legacy
         try:
             link = await self._handshake.open()
         except (Failure, ConnectError):
             if not self.transport.has_other_way(self._handshake.connection):
                 raise
+            # That failure says nothing of the server's era.
+            self._handshake.legacy = legacy
             link = await self._handshake.open()
         await self.transport.started(link.connection)
         return link

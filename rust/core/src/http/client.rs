@@ -14,12 +14,11 @@ use hyper_util::rt::{TokioExecutor, TokioTimer};
 
 use super::cookies::Jar;
 use super::dial::{Connector, Dialer, Route};
+use super::resend::{Setback::NoAnswer, may_resend};
 use super::{Error, ErrorKind, Response};
 use crate::egress::{Egress, Refusal, Target};
 
 const MAX_REDIRECTS: usize = 10;
-/// A long queue can outlast several connections that each serve a fixed number of requests.
-const MOST_RESENDS: usize = 20;
 /// Node and uvicorn close an idle socket after five seconds. A request that raced that close could not be replayed.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 
@@ -29,13 +28,13 @@ pub struct Request<'a> {
     pub headers: HeaderMap,
     pub body: Bytes,
     pub follow_redirects: bool,
-    /// Running it twice does no harm, so it is sent once more if the connection breaks before any answer.
-    pub replayable: bool,
+    /// Running it twice is the same as running it once.
+    pub harmless: bool,
 }
 
 impl<'a> Request<'a> {
     pub fn new(method: Method, target: &'a Target, headers: HeaderMap, body: Bytes) -> Self {
-        Self { replayable: method.is_safe(), method, target, headers, body, follow_redirects: true }
+        Self { harmless: method.is_safe(), method, target, headers, body, follow_redirects: true }
     }
 }
 
@@ -60,7 +59,7 @@ impl Client {
         Self::new(Dialer { egress, route, ca_bundle, protocols: &["http/1.1"], tls: <_>::default() }, limit)
     }
 
-    fn new(dialer: Dialer, limit: usize) -> Self {
+    pub(super) fn new(dialer: Dialer, limit: usize) -> Self {
         let dialer = Arc::new(dialer);
         let pool = legacy::Client::builder(TokioExecutor::new())
             .pool_idle_timeout(IDLE_TIMEOUT)
@@ -74,21 +73,18 @@ impl Client {
         Self { cookies: Some(Jar::default()), ..self }
     }
 
-    pub fn check(&self, target: &Target) -> Result<(), Refusal> {
-        self.dialer.egress.check(&target.origin)
-    }
-
     pub async fn send(&self, request: &Request<'_>) -> Result<Response, Error> {
-        self.check(request.target)?;
+        self.dialer.egress.check(&request.target.origin)?;
         let mut redirected: Option<Box<Target>> = None;
         let mut left_origin = false;
         for _ in 0..=MAX_REDIRECTS {
             let target = redirected.as_deref().unwrap_or(request.target);
-            let (mut replayable, mut turned_away) = (request.replayable, 0);
+            let mut earlier = Vec::new();
             let response = loop {
                 match self.exchange(request, target, left_origin).await {
-                    Err(error) if error.kind == ErrorKind::Lost && replayable => replayable = false,
-                    Err(error) if error.kind == ErrorKind::TurnedAway && turned_away < MOST_RESENDS => turned_away += 1,
+                    Err(Error { kind, .. }) if may_resend(NoAnswer(kind), &earlier, request.harmless) => {
+                        earlier.push(NoAnswer(kind))
+                    }
                     outcome => break outcome?,
                 }
             };
@@ -101,10 +97,8 @@ impl Client {
             left_origin |= next.origin != request.target.origin;
             redirected = Some(Box::new(next));
         }
-        Err(Error::new(
-            ErrorKind::Unsent,
-            format!("{} redirects more than {MAX_REDIRECTS} times", request.target.origin),
-        ))
+        let message = format!("{} redirects more than {MAX_REDIRECTS} times", request.target.origin);
+        Err(Error::new(ErrorKind::Unsent, message))
     }
 
     fn next_hop(
@@ -115,17 +109,15 @@ impl Client {
         to: &HeaderValue,
     ) -> Result<Target, Refusal> {
         let next = from.join(&String::from_utf8_lossy(to.as_bytes()))?;
-        self.check(&next)?;
+        self.dialer.egress.check(&next.origin)?;
         let problem = if from.origin.tls && !next.origin.tls {
             "it leads from HTTPS to plain HTTP".to_owned()
-        } else if method.is_safe() {
+        } else if method.is_safe() || next.origin == from.origin && matches!(status.as_u16(), 307 | 308) {
             return Ok(next);
         } else if next.origin != from.origin {
             format!("it would take the request's body to another origin, {}", next.origin)
-        } else if !matches!(status.as_u16(), 307 | 308) {
-            format!("HTTP {status} would turn the {method} into a GET")
         } else {
-            return Ok(next);
+            format!("HTTP {status} would turn the {method} into a GET")
         };
         let (old, new) = (from.uri.path(), next.uri.path());
         let advice = if new.strip_suffix('/') == Some(old) {
@@ -139,21 +131,19 @@ impl Client {
     }
 
     async fn exchange(&self, request: &Request<'_>, target: &Target, left_origin: bool) -> Result<Response, Error> {
-        let mut outgoing = http::Request::new(Full::new(request.body.clone()));
+        let mut outgoing = http::Request::new(Full::new(if left_origin { Bytes::new() } else { request.body.clone() }));
         *outgoing.method_mut() = request.method.clone();
         *outgoing.uri_mut() = target.uri.clone();
         let headers = outgoing.headers_mut();
         if left_origin {
             // Any other header might be a credential, and a body might hold one.
             headers.extend(request.headers.get(ACCEPT).map(|accept| (ACCEPT, accept.clone())));
-            *outgoing.body_mut() = Full::default();
         } else {
             *headers = request.headers.clone();
             if let Some(credentials) = &request.target.credentials {
                 headers.entry(AUTHORIZATION).or_insert_with(|| credentials.clone());
             }
         }
-        let headers = outgoing.headers_mut();
         headers.insert(ACCEPT_ENCODING, const { HeaderValue::from_static("gzip") });
         headers
             .entry(USER_AGENT)
@@ -163,37 +153,32 @@ impl Client {
         }
         let cookies = self.cookies.as_ref().filter(|_| !left_origin);
         cookies.inspect(|jar| jar.offer(&target.uri, headers));
-        match self.pool.request(outgoing).await {
-            Ok(response) => {
-                cookies.inspect(|jar| jar.keep(&target.uri, response.headers()));
-                let mut response = Response::new(response, self.limit)?;
-                if matches!(response.status.as_u16(), 401 | 403) {
-                    response.authorization = request.headers.get(AUTHORIZATION).cloned();
-                }
-                Ok(response)
-            }
-            Err(error) => {
-                Err(match std::error::Error::source(&error).and_then(|cause| cause.downcast_ref::<Error>()) {
-                    Some(from_dialer) => from_dialer.clone(),
-                    None => Error::caused(kind_of(&error), format!("{} gave no answer", target.origin), &error),
-                })
-            }
+        let response = self.pool.request(outgoing).await.map_err(|error| no_answer(&error, target))?;
+        cookies.inspect(|jar| jar.keep(&target.uri, response.headers()));
+        let mut response = Response::new(response, self.limit)?;
+        if matches!(response.status.as_u16(), 401 | 403) {
+            response.authorization = request.headers.get(AUTHORIZATION).cloned();
         }
+        Ok(response)
     }
 }
 
-fn kind_of(error: &legacy::Error) -> ErrorKind {
+fn no_answer(error: &legacy::Error, target: &Target) -> Error {
+    if let Some(from_dialer) = std::error::Error::source(error).and_then(|cause| cause.downcast_ref::<Error>()) {
+        return from_dialer.clone();
+    }
     let mut causes = std::iter::successors(std::error::Error::source(error), |cause| cause.source());
     // RFC 9113, section 8.7: the two ways in which HTTP/2 promises that a request was not processed.
     let unprocessed = |cause: &h2::Error| {
         let promise = if cause.is_go_away() { h2::Reason::NO_ERROR } else { h2::Reason::REFUSED_STREAM };
         cause.is_remote() && cause.reason() == Some(promise)
     };
-    if error.is_connect() {
+    let kind = if error.is_connect() {
         ErrorKind::Unsent
     } else if causes.any(|cause| cause.downcast_ref().is_some_and(unprocessed)) {
         ErrorKind::TurnedAway
     } else {
         ErrorKind::Lost
-    }
+    };
+    Error::caused(kind, format!("{} gave no answer", target.origin), error)
 }

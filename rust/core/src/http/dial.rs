@@ -42,6 +42,8 @@ pub enum Route {
     Pinned(Box<Target>),
     /// The proxy variables.
     Environment(Box<Matcher>),
+    #[cfg(test)]
+    Memory(super::wire::tests::Acceptor),
 }
 
 pub struct Dialer {
@@ -57,6 +59,8 @@ impl Dialer {
         let origin = Origin::of(uri).ok_or_else(|| Error::new(Unsent, "the URL has no usable host"))?;
         let io = match &self.route {
             Route::Direct => tcp(&origin, self.addresses(&origin).await?).await?,
+            #[cfg(test)]
+            Route::Memory(accept) => return accept().map(|(io, http2)| Socket { io, forwarded: false, http2 }),
             Route::Pinned(proxy) => self.tunnel_to_vetted(proxy, &origin).await?,
             Route::Environment(variables) => match variables.intercept(uri) {
                 None => tcp(&origin, self.addresses(&origin).await?).await?,
@@ -222,9 +226,9 @@ impl Service<Uri> for Connector {
     }
 }
 
-trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
+pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
-type Io = Box<dyn Duplex>;
+pub type Io = Box<dyn Duplex>;
 
 pub struct Socket {
     io: Io,

@@ -5,6 +5,7 @@ mod cookies;
 mod dial;
 mod error;
 mod headers;
+mod resend;
 mod response;
 pub mod sse;
 #[cfg(test)]

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use crate::rpc::skim::Skim;
 
-const BOM: &[u8] = "\u{feff}".as_bytes();
+/// .NET's writers put one before their text unless told not to.
+pub(super) const BOM: &[u8] = "\u{feff}".as_bytes();
 /// What is kept of a field other than `data`.
 const SHORT: usize = 4096;
 

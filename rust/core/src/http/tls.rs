@@ -9,7 +9,7 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
 
-use super::{Error, ErrorKind};
+use super::{Error, ErrorKind, sse};
 use crate::lock::Lock;
 
 /// The operator's bundle, and the variables that replace the system's roots.
@@ -35,7 +35,7 @@ pub fn config(ca_bundle: Option<&Path>) -> Result<Arc<ClientConfig>, Error> {
         roots.extend(webpki_roots::TLS_SERVER_ROOTS.iter().cloned());
     }
     if let Some(pem) = &trust.0 {
-        let pem = pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem);
+        let pem = pem.strip_prefix(sse::BOM).unwrap_or(pem);
         let (added, _) = roots.add_parsable_certificates(CertificateDer::pem_slice_iter(pem).flatten());
         if added == 0 {
             return Err(unusable(&"it holds no PEM certificate"));

@@ -82,6 +82,10 @@ impl Calls {
         self.open.get_mut(&id)
     }
 
+    pub fn is_waiting(&self, id: u64) -> bool {
+        self.waiting.contains_key(&id)
+    }
+
     pub fn first_deadline(&self) -> Option<(Instant, u64)> {
         self.deadlines.first().copied()
     }

@@ -54,6 +54,10 @@ impl Connection {
     /// Ends a request with what the server said.
     pub fn answer(&self, id: u64, outcome: Outcome) {
         let mut state = self.state.lock();
+        if state.calls.is_waiting(id) {
+            state.stray = Some(format!("it answered request {id}, which had not been sent"));
+            return;
+        }
         state.highest_answered = state.highest_answered.max(id);
         drop(state);
         self.finish(id, outcome);

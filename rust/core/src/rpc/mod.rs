@@ -8,6 +8,8 @@ mod inbound;
 mod repair;
 pub mod skim;
 mod template;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 use std::time::Duration;

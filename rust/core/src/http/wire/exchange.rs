@@ -1,4 +1,4 @@
-//! One message and its answer. A request is sent again only when the server has said that it did not run it.
+//! One message and its answer.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,15 +11,12 @@ use super::rejection::{Rejection, quoted};
 use super::{Link, Message, SESSION_ID, backoff, lost};
 use crate::egress::Target;
 use crate::http::headers::mirror;
+use crate::http::resend::{Setback, may_resend};
+use crate::http::sse::BOM;
 use crate::http::{Error, Request, Response};
 use crate::rpc::envelope::{self, scan};
 use crate::rpc::{Failure, Outcome, Reply};
 
-/// .NET's writers put one before a body unless told not to.
-pub(super) const BOM: &[u8] = "\u{feff}".as_bytes();
-const MOST_THROTTLES: u32 = 5;
-/// A longer `Retry-After` is reported instead of waited for.
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const NOTICE_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Link {
@@ -32,10 +29,8 @@ impl Link {
             self.request(id, &message, &mut rest).await
         };
         self.state.lock().flights.remove(&id);
-        match outcome {
-            Ok(None) => {}
-            Ok(Some(reply)) => self.connection.answer(id, Ok(reply)),
-            Err(failure) => self.connection.answer(id, Err(failure)),
+        if let Some(outcome) = outcome.transpose() {
+            self.connection.answer(id, outcome);
         }
         if let Some(response) = rest {
             response.discard().await;
@@ -49,7 +44,7 @@ impl Link {
         message: &Message,
         rest: &mut Option<Response>,
     ) -> Result<Option<Reply>, Failure> {
-        let (mut renewed, mut throttles) = (false, 0);
+        let mut earlier = Vec::new();
         loop {
             self.clearance().await?;
             let (headers, endpoint, epoch) = {
@@ -68,32 +63,36 @@ impl Link {
                 };
             }
 
-            let throttled = self.pauses_for(&response, &mut throttles);
+            let pause = self.pause_for(&response, &earlier);
             let rejection = Box::pin(Rejection::read(response)).await;
-            let expired = in_session && rejection.disowns_session() && !std::mem::replace(&mut renewed, true);
-            if expired {
+            let unread = rejection.was_unread(id);
+            let setback = match pause {
+                Some(pause) => Setback::Throttled { pause, unread },
+                None if in_session && rejection.disowns_session() => Setback::SessionExpired { unread },
+                None => return Err(self.failure(rejection)),
+            };
+            // Later requests need a session even if this one may have run.
+            if matches!(setback, Setback::SessionExpired { .. }) && may_resend(setback, &earlier, true) {
                 self.renew_once(epoch);
             }
-            if !(throttled || expired) || !(message.is_harmless() || rejection.was_unread(id)) {
+            if !may_resend(setback, &earlier, message.is_harmless()) {
                 return Err(self.failure(rejection));
             }
+            earlier.push(setback);
             if let Some(flight) = self.state.lock().flights.get_mut(&id) {
                 flight.sent = false;
             }
         }
     }
 
-    /// Whether this is a 429 worth waiting out. If so, every request now waits.
-    fn pauses_for(&self, response: &Response, throttles: &mut u32) -> bool {
-        let pause = response.retry_after().unwrap_or_else(|| backoff(*throttles));
-        *throttles += 1;
-        let worth =
-            response.status == StatusCode::TOO_MANY_REQUESTS && *throttles <= MOST_THROTTLES && pause <= LONGEST_PAUSE;
-        if worth {
-            let mut state = self.state.lock();
-            state.paused_until = state.paused_until.max(Some(Instant::now() + pause));
-        }
-        worth
+    /// The pause that a 429 asks for, if a harmless request would wait it out. Every request then waits.
+    fn pause_for(&self, response: &Response, earlier: &[Setback]) -> Option<Duration> {
+        let pause = (response.status == StatusCode::TOO_MANY_REQUESTS)
+            .then(|| response.retry_after().unwrap_or_else(|| backoff(earlier.len() as u32)))
+            .filter(|&pause| may_resend(Setback::Throttled { pause, unread: false }, earlier, true))?;
+        let mut state = self.state.lock();
+        state.paused_until = state.paused_until.max(Some(Instant::now() + pause));
+        Some(pause)
     }
 
     /// Waits out a pause and the opening of a session.
@@ -115,29 +114,26 @@ impl Link {
     /// Sends a notification or a response. Nobody waits for it, and whatever is wrong, the next request will find.
     pub(super) async fn notice(&self, message: &Message) {
         let _permit = self.notices.acquire().await;
-        let (headers, endpoint) = {
-            let state = self.state.lock();
-            (state.headers.clone(), state.endpoint.clone())
-        };
+        let endpoint = self.state.lock().endpoint.clone();
+        let headers = self.state.lock().headers.clone();
         let posting = self.post_patiently(endpoint.as_deref().unwrap_or(&self.target), headers, message);
         if let Ok(Ok(response)) = timeout(NOTICE_TIMEOUT, posting).await {
             response.discard().await;
         }
     }
 
-    /// For messages that cannot wait for [`Self::clearance`], because they are what it waits for.
+    /// For harmless messages that cannot wait for [`Self::clearance`], because they are what it waits for.
     pub(super) async fn post_patiently(
         &self,
         target: &Target,
         headers: HeaderMap,
         message: &Message,
     ) -> Result<Response, Error> {
-        let mut throttles = 0;
+        let mut earlier = Vec::new();
         loop {
             let response = self.post(target, headers.clone(), message).await?;
-            if !self.pauses_for(&response, &mut throttles) {
-                return Ok(response);
-            }
+            let Some(pause) = self.pause_for(&response, &earlier) else { return Ok(response) };
+            earlier.push(Setback::Throttled { pause, unread: false });
             let until = self.state.lock().paused_until;
             sleep_until(until.unwrap_or_else(Instant::now).into()).await;
         }
@@ -146,7 +142,7 @@ impl Link {
     async fn post(&self, target: &Target, mut headers: HeaderMap, message: &Message) -> Result<Response, Error> {
         mirror(message.headers.as_deref().unwrap_or_default(), &message.body, &mut headers);
         let request = Request::new(Method::POST, target, headers, message.body.clone());
-        self.client.send(&Request { replayable: message.is_harmless(), ..request }).await
+        self.client.send(&Request { harmless: message.is_harmless(), ..request }).await
     }
 
     /// Reads a successful response as far as the answer to `id`.

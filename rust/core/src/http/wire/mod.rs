@@ -4,6 +4,8 @@ mod exchange;
 mod rejection;
 mod session;
 mod streams;
+#[cfg(test)]
+pub(super) mod tests;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -111,21 +113,16 @@ impl Wire for HttpWire {
         let Some(flight) = self.link().and_then(|link| link.state.lock().flights.remove(&id)) else {
             return Withdrawn::Sent;
         };
-        if flight.sent && !flight.modern {
-            // As it stops, the server withdraws its own questions, on this call's stream.
-            let task = flight.task.clone();
-            runtime::get().spawn(async move {
-                tokio::time::sleep(LAST_WORDS).await;
-                task.abort();
-            });
-        } else {
+        if !flight.sent || flight.modern {
             flight.task.abort();
+            return if flight.sent { Withdrawn::Aborted } else { Withdrawn::NeverSent };
         }
-        match flight {
-            Flight { sent: false, .. } => Withdrawn::NeverSent,
-            Flight { modern: true, .. } => Withdrawn::Aborted,
-            Flight { modern: false, .. } => Withdrawn::Sent,
-        }
+        // As it stops, the server withdraws its own questions, on this call's stream.
+        runtime::get().spawn(async move {
+            tokio::time::sleep(LAST_WORDS).await;
+            flight.task.abort();
+        });
+        Withdrawn::Sent
     }
 
     fn close(&self) {

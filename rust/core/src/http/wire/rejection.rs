@@ -1,14 +1,10 @@
 //! What a server's refusal means.
 
-use std::time::Duration;
-
 use bytes::Bytes;
 use http::header::WWW_AUTHENTICATE;
-use http::{HeaderMap, HeaderValue, StatusCode};
 
-use super::exchange::BOM;
 use crate::egress::Target;
-use crate::http::{Response, joined};
+use crate::http::{Response, joined, sse::BOM};
 use crate::rpc::Failure;
 use crate::rpc::envelope::{self, scan};
 use crate::rpc::skim::Skim;
@@ -23,33 +19,26 @@ const STOCK_WORDS: &str = "bad request not found no such valid invalid unknown m
 
 /// A response with a status that is no success, read to its end.
 pub struct Rejection {
-    pub status: StatusCode,
-    headers: HeaderMap,
+    response: Response,
     body: Bytes,
     /// False if the body was a stream, or broke off.
     is_whole: bool,
-    retry_after: Option<Duration>,
-    authorization: Option<HeaderValue>,
 }
 
 impl Rejection {
     pub async fn read(mut response: Response) -> Self {
         let body = if response.is_event_stream() { None } else { response.read().await.ok() };
-        let retry_after = response.retry_after();
-        Self {
-            status: response.status,
-            headers: response.headers,
-            is_whole: body.is_some(),
-            body: body.unwrap_or_default(),
-            retry_after,
-            authorization: response.authorization,
-        }
+        Self { response, is_whole: body.is_some(), body: body.unwrap_or_default() }
+    }
+
+    pub fn status(&self) -> u16 {
+        self.response.status.as_u16()
     }
 
     /// The specification says 404. Servers built from the TypeScript SDK's examples say 400.
     pub fn disowns_session(&self) -> bool {
         let is_about_it = || self.says("valid session id") || self.says("session") && self.is_stock_refusal();
-        self.status == StatusCode::NOT_FOUND || self.status == StatusCode::BAD_REQUEST && is_about_it()
+        self.status() == 404 || self.status() == 400 && is_about_it()
     }
 
     /// Whether the request was turned away before anything could act on it. An error that bears its id may be the
@@ -57,7 +46,7 @@ impl Rejection {
     pub fn was_unread(&self, id: u64) -> bool {
         self.is_whole
             && Skim::of(self.body.strip_prefix(BOM).unwrap_or(&self.body)).reply_to() != Some(id)
-            && (self.status == StatusCode::TOO_MANY_REQUESTS || self.is_stock_refusal())
+            && (self.status() == 429 || self.is_stock_refusal())
     }
 
     /// "Checkout session not found" is no such thing.
@@ -73,22 +62,22 @@ impl Rejection {
     }
 
     pub fn into_failure(self, target: &Target, max_depth: usize) -> Failure {
-        let about_the_request = !matches!(self.status.as_u16(), 401 | 403 | 429);
+        let about_the_request = !matches!(self.status(), 401 | 403 | 429);
         if let envelope::Message::Response { outcome: Err(error @ Failure::Rpc(_)), .. } = scan(&self.body, max_depth)
             && about_the_request
         {
             return error;
         }
-        let mut reason = format!("the server answered HTTP {}", self.status);
-        if let Some(wait) = self.retry_after {
+        let mut reason = format!("the server answered HTTP {}", self.response.status);
+        if let Some(wait) = self.response.retry_after() {
             reason += &format!(" (retry after {} s)", wait.as_secs());
         }
         // An HTML error page says nothing more.
         if self.body.trim_ascii().first().is_some_and(|first| *first != b'<') {
             reason += &format!(": {}", quoted(&self.body, target));
         }
-        let challenge = joined(&self.headers, &WWW_AUTHENTICATE).into_owned();
-        Failure::Http { status: self.status.as_u16(), challenge, authorization: self.authorization, reason }
+        let challenge = joined(&self.response.headers, &WWW_AUTHENTICATE).into_owned();
+        Failure::Http { status: self.status(), challenge, authorization: self.response.authorization, reason }
     }
 }
 

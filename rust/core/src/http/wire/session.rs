@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderValue, Method};
+use http::{HeaderValue, Method};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use super::rejection::Rejection;
 use super::{Gate, Link, Message, PROTOCOL_VERSION, SESSION_ID, lost};
-use crate::http::Request;
+use crate::egress::Target;
+use crate::http::{Error, Request, Response};
 use crate::rpc::{Failure, Reply, TOOLS_CHANGED};
 use crate::runtime;
 
@@ -31,7 +32,7 @@ impl Link {
         } else {
             match self.greet(id, greeting).await? {
                 Ok(reply) => return Ok(Some(reply)),
-                Err(rejection) if matches!(rejection.status.as_u16(), 400 | 404 | 405) => match self.open_sse().await {
+                Err(rejection) if matches!(rejection.status(), 400 | 404 | 405) => match self.open_sse().await {
                     Ok(endpoint) => endpoint,
                     Err(telling @ (Failure::Refused(_) | Failure::Http { status: 401, .. })) => return Err(telling),
                     Err(_) => return Err(self.failure(rejection)),
@@ -39,19 +40,16 @@ impl Link {
                 Err(rejection) => return Err(self.failure(rejection)),
             }
         };
-        let response = self.post_patiently(&endpoint, self.sessionless_headers(), greeting).await?;
-        if !response.status.is_success() {
-            return Err(self.failure(Rejection::read(response).await));
-        }
-        response.discard().await;
+        let accepted = self.post_greeting(&endpoint, greeting).await?;
+        accepted.map_err(|rejection| self.failure(rejection))?.discard().await;
         Ok(None)
     }
 
     async fn greet(&self, id: u64, greeting: &Message) -> Result<Result<Reply, Rejection>, Failure> {
-        let mut response = self.post_patiently(&self.target, self.sessionless_headers(), greeting).await?;
-        if !response.status.is_success() {
-            return Ok(Err(Rejection::read(response).await));
-        }
+        let mut response = match self.post_greeting(&self.target, greeting).await? {
+            Ok(response) => response,
+            Err(rejection) => return Ok(Err(rejection)),
+        };
         // At once: the server may ask something, or break the stream, before it answers.
         match response.headers.get(SESSION_ID) {
             Some(session) => self.state.lock().headers.insert(SESSION_ID, session.clone()),
@@ -135,11 +133,12 @@ impl Link {
         rejection.into_failure(&self.target, self.connection.limits.json_depth)
     }
 
-    fn sessionless_headers(&self) -> HeaderMap {
+    async fn post_greeting(&self, target: &Target, greeting: &Message) -> Result<Result<Response, Rejection>, Error> {
         let mut headers = self.state.lock().headers.clone();
         headers.remove(SESSION_ID);
         headers.remove(PROTOCOL_VERSION);
-        headers
+        let response = self.post_patiently(target, headers, greeting).await?;
+        Ok(if response.status.is_success() { Ok(response) } else { Err(Rejection::read(response).await) })
     }
 }
 
