@@ -12,14 +12,21 @@ from typing import Any
 
 from timing import HERE, add_choices, figure
 
-PANELS = ("stdio", "stdio-64", "servers", "large", "connect", "http", "http-64", "tls-64")
-COLUMNS, MARGIN, GUTTER, HEADER, FOOTER = 2, 24, 32, 68, 24
+NEAR_FREE = ("stdio", "stdio-64", "servers", "large", "connect", "http", "http-64", "tls-64")
+#: The rows to draw, under a heading that says which server they call. Each group fills whole lines of the grid.
+GROUPS = {
+    "Against a server that costs almost nothing": NEAR_FREE,
+    "Against ordinary servers, whose own time is part of each call": ("python-server", "node-server"),
+}
+PANELS = [name for names in GROUPS.values() for name in names]
+COLUMNS, MARGIN, GUTTER, HEADER, GROUP_HEADER, FOOTER = 2, 24, 32, 68, 28, 24
 PANEL_WIDTH, LABEL_WIDTH, VALUE_WIDTH, TITLE_HEIGHT, BAR_PITCH, BAR_HEIGHT = 400, 104, 104, 12, 20, 14
 
 # The chart brings its own background, so it can be read on a page of either colour.
 STYLE = """
 text { font: 12px -apple-system, 'Segoe UI', Helvetica, Arial, sans-serif; fill: #57606a }
 .heading { font-size: 17px; font-weight: 600; fill: #1f2328 }
+.group { font-size: 15px; font-weight: 600; fill: #1f2328 }
 .title { font-size: 13px; font-weight: 600; fill: #1f2328 }
 .unit { font-size: 12px; font-weight: 400; fill: #57606a }
 text.ours { font-weight: 600; fill: #b4450f }
@@ -47,12 +54,13 @@ def panel(row: dict[str, Any], names: dict[str, str], x: int, y: int) -> Iterato
         yield text(left + length + 6, top + 11, figure(rates[client]) + lead, kind)
 
 
-def draw(report: dict[str, Any], rows: list[dict[str, Any]]) -> Iterator[str]:
+def draw(report: dict[str, Any], groups: dict[str, list[dict[str, Any]]]) -> Iterator[str]:
     names = report["clients"]
     panel_height = TITLE_HEIGHT + len(names) * BAR_PITCH + 30
     width = 2 * MARGIN + COLUMNS * PANEL_WIDTH + (COLUMNS - 1) * GUTTER
-    height = MARGIN + HEADER + math.ceil(len(rows) / COLUMNS) * panel_height + FOOTER
-    heading = "MCP clients against a server that costs almost nothing"
+    heights = {title: GROUP_HEADER + math.ceil(len(rows) / COLUMNS) * panel_height for title, rows in groups.items()}
+    height = MARGIN + HEADER + sum(heights.values()) + FOOTER
+    heading = "The speed of MCP clients"
     yield f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" width="{width}" role="img">'
     yield f"<title>{heading}</title><style>{STYLE}</style>"
     yield f'<rect x="0.5" y="0.5" width="{width - 1}" height="{height - 1}" rx="8" fill="#fff" stroke="#d0d7de"/>'
@@ -60,9 +68,14 @@ def draw(report: dict[str, Any], rows: list[dict[str, Any]]) -> Iterator[str]:
     yield text(
         MARGIN, MARGIN + 34, "Longer is faster. ferrule runs with its gate on; its ratio is to the fastest peer."
     )
-    for number, row in enumerate(rows):
-        line, column = divmod(number, COLUMNS)
-        yield from panel(row, names, MARGIN + column * (PANEL_WIDTH + GUTTER), MARGIN + HEADER + line * panel_height)
+    top = MARGIN + HEADER
+    for title, rows in groups.items():
+        yield text(MARGIN, top, title, "group")
+        for number, row in enumerate(rows):
+            line, column = divmod(number, COLUMNS)
+            left = MARGIN + column * (PANEL_WIDTH + GUTTER)
+            yield from panel(row, names, left, top + GROUP_HEADER + line * panel_height)
+        top += heights[title]
     peers = ", ".join(name for client, name in names.items() if client != "ferrule")
     yield text(MARGIN, height - MARGIN + 4, f"{peers}. {report['machine']}.")
     yield "</svg>\n"
@@ -77,10 +90,13 @@ def main() -> None:
     report = json.load(args.results)
     if report.get("version") != 1:
         parser.error("these results are not in version 1 of race.py's format")
-    rows = [report["rows"][name] for name in args.only if name in report["rows"]]
-    if not rows or not all(all(row["figures"].values()) for row in rows):
+    chosen = {name: report["rows"][name] for name in args.only if name in report["rows"]}
+    if not chosen or not all(all(row["figures"].values()) for row in chosen.values()):
         parser.error("there is nothing to draw, or a client failed in one of the rows")
-    args.output.write_text("\n".join(draw(report, rows)), encoding="utf-8")
+    groups = {
+        title: rows for title, names in GROUPS.items() if (rows := [chosen[name] for name in chosen if name in names])
+    }
+    args.output.write_text("\n".join(draw(report, groups)), encoding="utf-8")
 
 
 if __name__ == "__main__":

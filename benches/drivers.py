@@ -1,7 +1,8 @@
 """One Python client doing one job, in a process of its own: `drivers.py CLIENT JOB_FILE [--once]`.
 
-It prints `ready`, then answers each number of seconds on stdin with the rate that it kept up for that long.
-With `--once` it connects, makes one call and ends. `peers/typescript.mjs` does the same for the TypeScript SDK.
+It prints `ready`, then answers each number of seconds on stdin with a round of that length, as three numbers: the calls
+made (or servers connected), the seconds they took, and this process's CPU seconds over the same time.
+With `--once` it connects, makes one call and ends. `peers/typescript.mjs` and `peers/rmcp` do the same for their SDKs.
 Imports are few and late, since one row times this file from start to end.
 """
 
@@ -14,7 +15,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 from operator import attrgetter
-from time import perf_counter
+from time import perf_counter, process_time
 from typing import Any, NamedTuple
 
 #: A `timing.Job` as JSON, with the agent folder that declares its servers.
@@ -48,7 +49,7 @@ SDK_READERS: dict[str, Reader] = {
 def ferrule_options(job: Job) -> dict[str, Any]:
     import ferrule
 
-    options: dict[str, Any] = {"approve": ferrule.approve_all}
+    options: dict[str, Any] = {"approve": ferrule.approve_all, **job["options"]}
     if any(isinstance(address, str) for address in job["servers"].values()):
         options["allow_private"] = ["127.0.0.1"]
     if job["ca_file"]:
@@ -176,29 +177,48 @@ class Lane:
         raise RuntimeError("a reply was wrong")
 
 
-async def calls_per_second(lanes: list[Lane], seconds: float, blocking: bool) -> float:
-    started = perf_counter()
+class Tally:
+    """What the timed parts of a round add up to."""
+
+    def __init__(self) -> None:
+        self.count, self.wall, self.cpu = 0, 0.0, 0.0
+
+    def start(self) -> None:
+        self._cpu_before, self._started = process_time(), perf_counter()
+
+    def stop(self, count: int) -> None:
+        self.wall += perf_counter() - self._started
+        self.cpu += process_time() - self._cpu_before
+        self.count += count
+
+    def __str__(self) -> str:
+        return f"{self.count} {self.wall} {self.cpu}"
+
+
+async def time_calls(lanes: list[Lane], seconds: float, blocking: bool) -> Tally:
+    tally, deadline = Tally(), perf_counter() + seconds
+    tally.start()
     if blocking:
         from concurrent.futures import ThreadPoolExecutor
 
         with ThreadPoolExecutor(len(lanes)) as threads:
-            calls = sum(threads.map(lambda lane: lane.run_blocking(started + seconds), lanes))
+            calls = sum(threads.map(lambda lane: lane.run_blocking(deadline), lanes))
     else:
-        calls = sum(await asyncio.gather(*(lane.run(started + seconds) for lane in lanes)))
-    return calls / (perf_counter() - started)
+        calls = sum(await asyncio.gather(*(lane.run(deadline) for lane in lanes)))
+    tally.stop(calls)
+    return tally
 
 
-async def connections_per_second(connect: Connect, job: Job, seconds: float) -> float:
+async def time_connections(connect: Connect, job: Job, seconds: float) -> Tally:
     """Times from nothing to every tool listed. Closing is left out."""
-    servers, spent, deadline = 0, 0.0, perf_counter() + seconds
-    while not servers or perf_counter() < deadline:
-        started = perf_counter()
+    tally, deadline = Tally(), perf_counter() + seconds
+    while not tally.count or perf_counter() < deadline:
+        tally.start()
         async with connect(job) as connected:
-            spent += perf_counter() - started
-        servers += len(job["servers"])
+            tally.stop(len(job["servers"]))
         if connected.tool_count != job["listed_tools"]:
             raise RuntimeError(f"{connected.tool_count} tools were listed, not {job['listed_tools']}")
-    return servers / spent
+    return tally
 
 
 def rounds() -> Iterator[float]:
@@ -210,7 +230,7 @@ async def main(client: str, job: Job, once: bool) -> None:
     connect, blocking = CLIENTS[client], client.endswith("-sync")
     if job["listed_tools"] and not once:
         for seconds in rounds():
-            print(await connections_per_second(connect, job, seconds), flush=True)
+            print(await time_connections(connect, job, seconds), flush=True)
         return
     async with connect(job) as connected:
         lanes = [Lane(connected, job, number) for number in range(job["in_flight"])]
@@ -218,7 +238,7 @@ async def main(client: str, job: Job, once: bool) -> None:
             await lanes[0].run(deadline=0)
             return
         for seconds in rounds():
-            print(await calls_per_second(lanes, seconds, blocking), flush=True)
+            print(await time_calls(lanes, seconds, blocking), flush=True)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import timing
-from timing import Job, Stage, copies
+from timing import SDK_SERVER, Job, Stage, copies
 
 #: Each interface's client, and the one that it is held against.
 INTERFACES = {"async": ("ferrule", "sdk"), "sync": ("ferrule-sync", "sdk"), "cli": ("ferrule-cli", "sdk-script")}
@@ -23,7 +23,6 @@ SCALE = 10
 GROWTH_LIMIT = 1.3 * SCALE
 
 NON_LATIN = "工具调用の結果 вызов инструмента استدعاء الأداة उपकरण 🔧\n"
-SDK_SERVER = [sys.executable, str(timing.HERE / "peers" / "sdk_server.py")]
 
 
 def deep_records(count: int) -> dict[str, Any]:

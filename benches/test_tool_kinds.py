@@ -42,8 +42,9 @@ def test_100_calls(benchmark, tmp_path, name, arguments):
     (child / "script.json").write_text('[{"content": "1"}]')
 
     async def calls():
-        return [(await opened.session.call(name, arguments)).text for _ in range(ROUND)]
+        return [(await session.call(name, arguments)).text for _ in range(ROUND)]
 
     options = {"home": tmp_path / "home", "provider": "fake", "approve": ferrule.approve_all}
-    with ferrule.connect_sync(agent, tools=[blocking, awaiting], **options) as opened, asyncio.Runner() as runner:
+    session = ferrule.connect(agent, tools=[blocking, awaiting], **options)
+    with ferrule.SyncSession(session), asyncio.Runner() as runner:
         assert benchmark(lambda: runner.run(calls())) == ["1"] * ROUND

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import json
 import os
 import resource
@@ -23,6 +24,8 @@ import servers
 
 HERE = Path(__file__).resolve().parent
 FERRULE = str(Path(sysconfig.get_path("scripts")) / "ferrule")
+RMCP_CRATE = HERE / "peers" / "rmcp"
+SDK_SERVER = [sys.executable, str(HERE / "peers" / "sdk_server.py")]
 PATIENCE_SECONDS = 120
 
 
@@ -38,8 +41,10 @@ class Job:
     #: When set, connecting is timed in place of calling, and this many tools must be found.
     listed_tools: int = 0
     ca_file: str | None = None
-    #: How the Python peers choose the protocol's era.
+    #: How rmcp and the Python peers choose the protocol's era.
     peer_mode: str = "auto"
+    #: More keyword arguments for `ferrule.connect`.
+    options: Mapping[str, Any] = field(default_factory=dict)
 
 
 def copies(count: int, *flags: object) -> dict[str, servers.Address]:
@@ -47,8 +52,43 @@ def copies(count: int, *flags: object) -> dict[str, servers.Address]:
     return {f"s{number}": servers.command(*flags) for number in range(count)}
 
 
+@functools.cache
+def build_rmcp() -> Path:
+    """The rmcp client's executable, compiled first if it is out of date."""
+    subprocess.run(["cargo", "build", "--release", "--quiet", "--target-dir", "target"], cwd=RMCP_CRATE, check=True)
+    return RMCP_CRATE / "target" / "release" / "rmcp-peer"
+
+
 class ClientFailed(Exception):
     """A client crashed, hung or got a wrong reply. What it printed is on stderr."""
+
+
+class Worker:
+    """A client's process, warmed up. Calling this runs one round, and gives its rate a second."""
+
+    def __init__(self, process: subprocess.Popen[bytes], seconds: float) -> None:
+        self._process, self._seconds = process, seconds
+        #: For each round, the microseconds of the client's own CPU for a call, or for a server connected.
+        self.cpu_us: list[float] = []
+        self._next_line()
+        self()
+        self.cpu_us.clear()
+
+    def __call__(self) -> float:
+        assert self._process.stdin is not None
+        self._process.stdin.write(f"{self._seconds}\n".encode())
+        # The client reads its own CPU clock: from outside, ticks are 10 ms and closing could not be left out.
+        count, wall, cpu = map(float, self._next_line().split())
+        self.cpu_us.append(1e6 * cpu / count)
+        return count / wall
+
+    def _next_line(self) -> bytes:
+        assert self._process.stdout is not None
+        if not select.select([self._process.stdout], [], [], PATIENCE_SECONDS)[0]:
+            raise ClientFailed(f"no answer in {PATIENCE_SECONDS} s")
+        if line := self._process.stdout.readline():
+            return line
+        raise ClientFailed(f"exit status {self._process.wait()}")
 
 
 class Stage:
@@ -79,30 +119,16 @@ class Stage:
     def driver(self, client: str) -> list[str]:
         if client == "typescript":
             return ["node", "--no-warnings", str(HERE / "peers" / "typescript.mjs"), str(self._job_file)]
+        if client.startswith("rmcp-"):
+            return [str(build_rmcp()), client.removeprefix("rmcp-"), str(self._job_file)]
         return [sys.executable, str(HERE / "drivers.py"), client, str(self._job_file)]
 
-    def worker(self, client: str, seconds: float) -> Callable[[], float]:
-        """Start a client and warm it up. The function returned runs one round, and gives its rate a second."""
+    def worker(self, client: str, seconds: float) -> Worker:
+        """Start a client and warm it up."""
         pipe = subprocess.PIPE
         process = subprocess.Popen(self.driver(client), stdin=pipe, stdout=pipe, bufsize=0, env=self._env)
         self._stack.callback(_stop, process)
-
-        def next_line() -> bytes:
-            assert process.stdout is not None
-            if not select.select([process.stdout], [], [], PATIENCE_SECONDS)[0]:
-                raise ClientFailed(f"no answer in {PATIENCE_SECONDS} s")
-            if line := process.stdout.readline():
-                return line
-            raise ClientFailed(f"exit status {process.wait()}")
-
-        def run_round() -> float:
-            assert process.stdin is not None
-            process.stdin.write(f"{seconds}\n".encode())
-            return float(next_line())
-
-        next_line()
-        run_round()
-        return run_round
+        return Worker(process, seconds)
 
     def command(self, command: Sequence[str], expect: str = "", stdin: str = "") -> Callable[[], float]:
         """A function that runs a command, which must print `expect`, and gives its runs a second."""

@@ -17,7 +17,7 @@ from typing import Any
 import psutil
 
 import ferrule
-from ferrule._session.sync import SyncSession
+from ferrule._session.sync import SyncSession, as_async
 
 #: Each fault, and the error that it causes. None means that the call is still answered.
 FAULTS: dict[str, type[ferrule.FerruleError] | None] = {
@@ -95,7 +95,7 @@ class Storm:
     def blow(self, session: SyncSession, calls: int, *, close: bool = False) -> None:
         """Make this many calls, from several event loops and threads at once. `close` closes the session halfway."""
         first, numbers = self._made, self._take(calls)
-        workers = [lambda: asyncio.run(self._call_from_loop(session.session, numbers))] * LOOPS
+        workers = [lambda: asyncio.run(self._call_from_loop(as_async(session), numbers))] * LOOPS
         workers += [lambda: self._call_from_thread(session, numbers)] * THREADS
         threads = [threading.Thread(target=worker, daemon=True) for worker in workers]
         for thread in threads:

@@ -36,36 +36,57 @@ async function lane(servers, number, deadline) {
   return calls;
 }
 
-async function callsPerSecond(servers, seconds) {
-  const started = now();
-  const lanes = Array.from({ length: job.in_flight }, (_, number) => lane(servers, number, started + seconds));
-  return sum(await Promise.all(lanes)) / (now() - started);
+function cpuSeconds() {
+  const { user, system } = process.cpuUsage();
+  return (user + system) / 1e6;
 }
 
-async function connectionsPerSecond(seconds) {
-  const deadline = now() + seconds;
-  let [connected, spent] = [0, 0];
+// What the timed parts of a round add up to.
+class Tally {
+  count = 0;
+  wall = 0;
+  cpu = 0;
+
+  async time(work) {
+    const [cpuBefore, started] = [cpuSeconds(), now()];
+    const outcome = await work();
+    this.wall += now() - started;
+    this.cpu += cpuSeconds() - cpuBefore;
+    return outcome;
+  }
+}
+
+async function timeCalls(servers, seconds) {
+  const [tally, deadline] = [new Tally(), now() + seconds];
+  const lanes = () => Array.from({ length: job.in_flight }, (_, number) => lane(servers, number, deadline));
+  tally.count = sum(await tally.time(() => Promise.all(lanes())));
+  return tally;
+}
+
+async function timeConnections(seconds) {
+  const [tally, deadline] = [new Tally(), now() + seconds];
   do {
-    const started = now();
-    const servers = await connect();
-    spent += now() - started;
-    connected += servers.length;
+    const servers = await tally.time(connect);
+    tally.count += servers.length;
     await close(servers);
     if (sum(servers.map(({ toolCount }) => toolCount)) !== job.listed_tools) throw new Error("tools are missing");
   } while (now() < deadline);
-  return connected / spent;
+  return tally;
 }
 
 async function answerRounds(measure) {
   console.log("ready");
-  for await (const seconds of createInterface({ input: process.stdin })) console.log(await measure(Number(seconds)));
+  for await (const seconds of createInterface({ input: process.stdin })) {
+    const { count, wall, cpu } = await measure(Number(seconds));
+    console.log(`${count} ${wall} ${cpu}`);
+  }
 }
 
 if (job.listed_tools) {
-  await answerRounds(connectionsPerSecond);
+  await answerRounds(timeConnections);
 } else {
   const servers = await connect();
   if (process.argv.includes("--once")) await lane(servers, 0, 0);
-  else await answerRounds((seconds) => callsPerSecond(servers, seconds));
+  else await answerRounds((seconds) => timeCalls(servers, seconds));
   await close(servers);
 }

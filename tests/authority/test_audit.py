@@ -15,7 +15,7 @@ WRITER = """
 import sys, pathlib
 from ferrule._support import audit as events
 events._AUDIT_BYTES = 100_000
-reporter = events.Reporter(pathlib.Path(sys.argv[1]), None, None)
+reporter = events.Reporter(pathlib.Path(sys.argv[1]), events.Identity(None), None)
 for number in range(300):
     reporter.report("denied", sys.argv[2], reason=str(number).ljust(100))
 """

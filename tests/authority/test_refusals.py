@@ -6,7 +6,7 @@ import socket
 import pytest
 
 import ferrule
-from support import governed, puppet, servers, write
+from support import backend, governed, puppet, write
 
 
 def raising(request):

@@ -54,7 +54,7 @@ def test_trust_list_and_revoke(agent, tmp_path, command, audit):
     assert command("trust", agent, "a", "--yes").stdout.startswith("trusted a; pinned tools: a__echo")
     assert not (tmp_path / "mark").exists()
     result = cli("call", agent, "a__echo", "text=hi")
-    assert (result.returncode, result.stdout, "skipped b" in result.stderr) == (0, "hi\n", True)
+    assert (result.returncode, result.stdout, result.stderr) == (0, "hi\n", "")
 
     (row,) = json.loads(command("trust", "--list", "--json").stdout)
     assert (row["server"], row["source"]) == ("a", str(agent / "agent/mcp/a.yaml"))

@@ -4,8 +4,9 @@ import sys
 
 import pytest
 
-from ferrule._config import ApprovalBlock, ModelSpec, Source, files
+from ferrule._config import ApprovalBlock, ModelSpec, Source
 from ferrule._config.manifest import is_granted
+from ferrule._support import stamps
 from ferrule.errors import DeclarationError, UsageError
 
 SERVER = "command: x\n"
@@ -214,9 +215,9 @@ def test_changed(folder, edit):
 
 def test_changed_when_the_clock_did_not_tick(folder, monkeypatch):
     root = folder({"a.yaml": SERVER})
-    stamp = files._stamp(str(root / "a.yaml"))
-    monkeypatch.setattr(files, "_stamp", lambda path: stamp)
-    monkeypatch.setattr(files.time, "time_ns", lambda: stamp[1])
+    stamp = stamps.stamp(str(root / "a.yaml"))
+    monkeypatch.setattr(stamps, "stamp", lambda path: stamp)
+    monkeypatch.setattr(stamps.time, "time_ns", lambda: stamp[3])
     source = Source(root / "a.yaml")
     source.load()
     folder({"a.yaml": "command: y\n"})

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 import ferrule
 from ferrule.batch import Batch
 from ferrule.bench import Bench, Call
+from ferrule.bench._runner import progress_of
 from support import until
 
 
@@ -15,7 +16,7 @@ async def running(source, browse):
     bench = Bench([Call("s__read")], copies=2, rate=100, duration=60, warmup=0)
     async with ferrule.connect(source) as session:
         task = asyncio.create_task(bench.run(session))
-        await until(lambda: bench.current)
+        await until(lambda: progress_of(bench).current)
         yield bench
         task.cancel()
         await asyncio.wait([task])
@@ -26,7 +27,7 @@ async def test_a_token_is_renewed_before_it_expires(site, source, browse):
     async with running(source, browse) as bench:
         site.lifetime = 3600
         [old], site.refusals = site.access, []
-        await until(lambda: bench.fleet.logins[0].was_renewed)
+        await until(lambda: progress_of(bench).fleet.pools[0].first.transport.auth.current != f"Bearer {old}")
         served = len(site.runs)
         await until(lambda: len(site.runs) > served + 10)
         del site.access[old]
@@ -37,7 +38,7 @@ async def test_a_token_is_renewed_before_it_expires(site, source, browse):
 
 async def test_calls_that_a_revoked_token_lost_are_no_errors(site, source, browse):
     async with running(source, browse) as bench:
-        refusals = bench.current[1].refusals
+        refusals = progress_of(bench).current[1].refusals
         for _ in range(2):
             before = refusals.count
             site.access.clear()
@@ -52,7 +53,7 @@ async def test_they_are_errors_if_no_new_token_comes(site, source, browse):
     async with running(source, browse) as bench:
         site.outage = True
         site.access.clear()
-        await until(lambda: bench.fleet.members[0].problem)
+        await until(lambda: progress_of(bench).fleet.members[0].problem)
     assert bench.report.errors_by_kind["unauthorized"] > 0 == bench.report.unauthorized
 
 

@@ -158,7 +158,7 @@ def test_check_finds_a_path_into_the_working_tree(repo):
     assert "would use server.py from the working tree" in problem.message
 
 
-HOLDER = "import sys, ferrule._review as r; print(r.live_source(sys.argv[1]), flush=True); sys.stdin.read()"
+HOLDER = "import sys, ferrule.review as r; print(r.live_source(sys.argv[1]), flush=True); sys.stdin.read()"
 
 
 def test_promoting_deletes_old_copies_but_none_that_is_in_use_or_holds_data(repo):

@@ -10,6 +10,7 @@ import pytest
 import uvloop
 
 import ferrule
+from ferrule._session.sync import as_async
 from support import config, governed, puppet
 
 
@@ -111,7 +112,7 @@ def test_loops_closed_in_mid_call_leave_nothing_behind():
     def abandon(session):
         loop = asyncio.new_event_loop()
         loop.set_exception_handler(lambda *_: None)
-        task = loop.create_task(session.session.call("p__hang"))
+        task = loop.create_task(as_async(session).call("p__hang"))
         loop.run_until_complete(asyncio.sleep(0))
         loop.close()
         return weakref.ref(task)
