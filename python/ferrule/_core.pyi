@@ -1,9 +1,9 @@
 """The Rust core. Private: the public API is in `ferrule`."""
 
 import os
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Generator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Generic, TypedDict, TypeVar, final
+from typing import Any, Generic, Self, TypedDict, TypeVar, final
 
 _T_co = TypeVar("_T_co", covariant=True)
 
@@ -68,8 +68,6 @@ class Reply:
     @property
     def complete(self) -> bool:
         """False when `resultType` is anything but `complete`."""
-    def lone_text(self) -> str | None:
-        """The text of a result whose content is one block of text, not empty."""
     @property
     def ttl_ms(self) -> float:
         """NaN unless it has one."""
@@ -128,10 +126,6 @@ class Connection:
 
         `progress` gets each notification's params, and how many were skipped before it.
         """
-    def request_blocking(
-        self, template: Template, arguments: Mapping[str, Any] | None, timeout: float | None, /
-    ) -> Reply:
-        """As `request`, waiting on this thread."""
     def notify(self, message: dict[str, Any]) -> None:
         """Send a whole notification or response."""
     def next_event(self) -> Pending[dict[str, Any] | None]:
@@ -153,6 +147,61 @@ class Connection:
     @property
     def stderr(self) -> str:
         """The end of stderr, scrubbed."""
+
+class CallBase:
+    """The fields of a call. The subclass's `checked` vets and converts all but a plain dict of arguments."""
+
+    name: str
+    arguments: Mapping[str, Any]
+    timeout: float | None
+    #: Sent to an MCP server as `_meta`.
+    meta: Mapping[str, Any] | None
+    #: Whose copy of a server it goes to, where callers have their own.
+    lease: Any
+    #: Gets the params of each progress notification, and how many were skipped before it.
+    progress: Callable[[dict[str, Any], int], object] | None
+    #: The caller's thread has no event loop, so whatever has to wait does so through `Call.wait`.
+    blocking: bool
+    #: The seconds of `timeout` that have gone on starting a server.
+    waited: float
+
+    def __new__(
+        cls,
+        name: str,
+        arguments: Mapping[str, Any] | None = None,
+        timeout: float | None = None,
+        meta: Mapping[str, Any] | None = None,
+        lease: object = None,
+    ) -> Self: ...
+
+class ResultBase:
+    _reply: Reply | dict[str, Any]
+    _schema: object
+
+    def __new__(cls, reply: Reply | dict[str, Any], output_schema: object = None) -> Self:
+        """`reply` is an MCP `tools/call` result."""
+    @property
+    def is_error(self) -> bool: ...
+    @property
+    def text(self) -> str:
+        """The text blocks, joined with newlines; else the structured content as JSON; `{}` for an empty result."""
+
+@final
+class Sender:
+    """Sends one tool's calls on one connection.
+
+    Whatever is out of the ordinary goes to `otherwise`, with any outcome so far and the seconds that it took.
+    """
+
+    def __new__(
+        cls,
+        connection: Connection,
+        template: Template,
+        result_class: type[ResultBase],
+        schema: object,
+        otherwise: Callable[[Any, Reply | Failure | None, float], Awaitable[ResultBase]],
+    ) -> Sender: ...
+    def send(self, call: CallBase, /) -> Awaitable[Any]: ...
 
 @final
 class Egress:

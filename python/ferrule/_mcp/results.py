@@ -8,23 +8,18 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Any
 
-from ferrule._core import Reply, loads
+from ferrule._core import Reply, ResultBase, loads
 from ferrule._mcp.failures import quoted
 from ferrule._support.lenient import as_dict
 
 
-class ToolResult:
+class ToolResult(ResultBase):
     """A tool's answer, converted when first read. A failure of the tool's own is a result with `is_error`."""
 
-    __slots__ = ("_reply", "_schema", "_schema_error", "is_error")
+    __slots__ = ("_raw", "_schema_error")
 
+    _raw: dict[str, Any]
     _schema_error: str | Future[str]
-
-    def __init__(self, reply: Reply | dict[str, Any], output_schema: object = None) -> None:
-        """`reply` is an MCP `tools/call` result."""
-        self._schema = output_schema
-        self._reply = reply
-        self.is_error: bool = reply.is_error if type(reply) is Reply else bool(reply.get("isError"))
 
     @classmethod
     def of(cls, text: str = "", *, structured: Any = None, is_error: bool = False) -> ToolResult:
@@ -35,10 +30,9 @@ class ToolResult:
     @property
     def raw(self) -> dict[str, Any]:
         """The whole result, as the server sent it."""
-        reply = self._reply
-        if not isinstance(reply, dict):
-            reply = self._reply = reply.value()
-        return reply
+        if not hasattr(self, "_raw"):
+            self._raw = self._reply.value() if isinstance(self._reply, Reply) else self._reply
+        return self._raw
 
     @property
     def content(self) -> list[dict[str, Any]]:
@@ -53,11 +47,8 @@ class ToolResult:
         """The structured content, or None."""
         return self.raw.get("structuredContent")
 
-    @property
-    def text(self) -> str:
-        """The text blocks, joined with newlines; else the structured content as JSON; `{}` for an empty result."""
-        if type(self._reply) is Reply and (text := self._reply.lone_text()):
-            return text
+    def _joined_text(self) -> str:
+        """`text`, where the core does not find a lone block of it."""
         blocks = self.content
         texts = [_text(block["text"]) for block in blocks if block.get("text") is not None]
         if not any(texts) and self.structured is not None:
@@ -73,8 +64,6 @@ class ToolResult:
     @property
     def full_text(self) -> str:
         """As `text`, with every other block in its place: an embedded document's text, or else a line that names it."""
-        if type(self._reply) is Reply and (text := self._reply.lone_text()):
-            return text
         blocks = self.content
         if all(block.get("text") is not None for block in blocks):
             return self.text

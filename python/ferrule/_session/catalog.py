@@ -319,8 +319,7 @@ class Catalog:
 
     def _started_or_stopped(self, server: Server) -> None:
         self._lists_expire = min(self._lists_expire, server.tools.expires)
-        if server.link is None:
-            self.registry.routes.clear()
+        self.registry.routes.clear()
 
     def _unverified(self, name: str | None) -> list[Entry]:
         """Those whose tools are from a stored listing. With a `name`: the one that has it, or any that may have now."""

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from time import monotonic
+from functools import cached_property, partial
 from typing import Any
 
 from ferrule._calls.call import Call, Handler
 from ferrule._calls.tool import Tool
-from ferrule._core import Failure, Load, Reply, Template, loads
-from ferrule._mcp.link import Link
+from ferrule._core import Failure, Load, Reply, Sender, loads
 from ferrule._mcp.param_headers import unannotated
 from ferrule._mcp.results import ToolResult
 from ferrule._policy.authority import Rule
@@ -75,66 +73,42 @@ class McpTool(Tool):
     def _compile(self) -> Handler:
         # A private copy, since the caller may do as it likes with `definition`.
         pool, listed = self._from.pool, loads(self._json)
-        shared = _Sender(self, listed, pool.first)
 
         async def send_to_copy(call: Call) -> ToolResult:
             assert call.lease is not None, "only a batch divides a pool, and its calls all have leases"
             loan = await call.wait(call.lease.borrow(pool))
-            result = await _Sender(self, listed, loan.server).send(call)
+            result = await self._sender(listed, loan.server)(call)
             loan.check_answered()
             return result
 
-        return send_to_copy if pool.lends else shared.send
+        return send_to_copy if pool.lends else self._sender(listed, pool.first)
 
+    def _sender(self, listed: dict[str, Any], server: Server) -> Handler:
+        """It is good until the server next starts, and slower after that."""
+        link, params, schema = server.link, {"name": listed["name"]}, listed.get("outputSchema")
 
-class _Sender:
-    """Sends one tool's calls to one server."""
+        async def exchange(call: Call, first: Reply | Failure | None = None, elapsed: float = 0) -> ToolResult:
+            if isinstance(first, Reply) and first.complete:
+                return ToolResult(first, schema)
+            check = partial(self._check, listed["name"], server)
+            rest = Exchange(server, "tools/call", params, call.timeout, call.meta, call.arguments, call.progress, check)
+            try:
+                reply = await call.wait(rest.run((link, first) if link and first else None, elapsed + call.waited))
+            except (TypeError, ValueError) as error:
+                raise UsageError(f"cannot send the call to {self.name}: {error}", server=self.server) from None
+            return ToolResult(reply, schema)
 
-    __slots__ = ("_listed", "_prepared", "_schema", "_server", "_tool")
+        if link is None:
+            return exchange
+        self._check(listed["name"], server)
+        return Sender(link.connection, link.call_template("tools/call", params), ToolResult, schema, exchange).send
 
-    def __init__(self, tool: McpTool, listed: dict[str, Any], server: Server) -> None:
-        self._tool, self._listed, self._server, self._schema = tool, listed, server, listed.get("outputSchema")
-        self._prepared: tuple[Link, Template] | None = None
-
-    async def send(self, call: Call) -> ToolResult:
-        first: tuple[Link, Reply | Failure] | None = None
-        timeout = call.timeout
-        start = 0 if timeout is None else monotonic()
-        try:
-            if (prepared := self._prepared or self.prepare()) and not (call.meta or call.waited):
-                link, template = prepared
-                try:
-                    if call.blocking:
-                        reply = link.connection.request_blocking(template, call.arguments, timeout)
-                    else:
-                        reply = await link.connection.request(template, call.arguments, timeout, call.progress)
-                    if reply.complete:
-                        return ToolResult(reply, self._schema)
-                    first = link, reply
-                except Failure as failure:
-                    first = link, failure.with_traceback(None)
-                # The link may be replaced.
-                self._prepared = None
-            params = {"name": self._listed["name"]}
-            exchange = Exchange(
-                self._server, "tools/call", params, timeout, call.meta, call.arguments, call.progress, self._check
-            )
-            return ToolResult(await call.wait(exchange.run(first, monotonic() - start + call.waited)), self._schema)
-        except (TypeError, ValueError) as error:
-            raise UsageError(f"cannot send the call to {self._tool.name}: {error}", server=self._tool.server) from None
-
-    def prepare(self) -> tuple[Link, Template] | None:
-        if (link := self._server.link) is not None:
-            self._check()
-            self._prepared = link, link.call_template("tools/call", {"name": self._listed["name"]})
-        return self._prepared
-
-    def _check(self) -> None:
+    def _check(self, own_name: str, server: Server) -> None:
         """A restarted server may offer something else under this name, which the gate has not seen."""
-        offered = self._server.tools.listing.items.get(self._listed["name"], b"{}")
-        if offered != self._tool._json and unannotated(loads(offered)) != unannotated(self._listed):
-            message = f"the server has changed or dropped {self._tool.name}; it was not sent"
-            raise UnknownToolError(message, server=self._tool.server)
+        offered = server.tools.listing.items.get(own_name, b"{}")
+        if offered != self._json and unannotated(loads(offered)) != unannotated(loads(self._json)):
+            message = f"the server has changed or dropped {self.name}; it was not sent"
+            raise UnknownToolError(message, server=self.server)
 
 
 def attach(load: Load, place: int, server: Server, tools: Sequence[McpTool]) -> None:
@@ -142,9 +116,11 @@ def attach(load: Load, place: int, server: Server, tools: Sequence[McpTool]) -> 
 
     Raises UnknownToolError if that copy does not list them as they were approved.
     """
-    prepared = [each for tool in tools if (each := _Sender(tool, loads(tool._json), server).prepare())]
-    if prepared:
-        load.attach(place, prepared[0][0].connection, [template for _, template in prepared])
+    names = [loads(tool._json)["name"] for tool in tools]
+    for tool, name in zip(tools, names, strict=True):
+        tool._check(name, server)
+    if (link := server.link) is not None:
+        load.attach(place, link.connection, [link.call_template("tools/call", {"name": name}) for name in names])
 
 
 def is_same(tool: McpTool, json: bytes) -> bool:

@@ -31,9 +31,7 @@ class SubagentFailure(ToolResult):
 
     __slots__ = ("error",)
 
-    def __init__(self, name: str, error: FerruleError) -> None:
-        super().__init__(ToolResult.of(f"the subagent {name} failed: {error}", is_error=True).raw)
-        self.error = error
+    error: FerruleError
 
 
 class SubagentTool(LocalTool):
@@ -57,7 +55,9 @@ class SubagentTool(LocalTool):
         try:
             return ToolResult.of(await run_child(self._folder, call.arguments["prompt"], call.lease))
         except FerruleError as error:
-            return SubagentFailure(self.name, error)
+            failure = SubagentFailure(ToolResult.of(f"the subagent {self.name} failed: {error}", is_error=True).raw)
+            failure.error = error
+            return failure
 
 
 def reply(output: str, finish: str, missing: Iterable[object]) -> str:

@@ -20,7 +20,7 @@ use pyo3::types::PyDict;
 
 use crate::blocking::{Slot, patience};
 use crate::http::PyEgress;
-use crate::pending::{self, Pending, Promise, Work};
+use crate::pending::{self, Pending, Promise, Step, Work};
 use crate::{json, outcome};
 
 /// Of one call's progress notifications, on their way to its loop. Past it only the newest is kept.
@@ -47,16 +47,6 @@ impl PyTemplate {
     ) -> PyResult<Self> {
         let template = Template::new(method, &json::to_vec(params)?, &json::to_vec(meta)?, headers.map(Arc::from));
         Ok(Self { template: Arc::new(template), timeout: timeout.map(seconds).transpose()?, in_turn })
-    }
-}
-
-impl PyTemplate {
-    /// A caller's own timeout covers the wait for its turn; the declared one starts with its turn.
-    pub fn deadline(&self, timeout: Option<f64>) -> PyResult<Deadline> {
-        Ok(match timeout {
-            Some(timeout) => Deadline::FromNow(seconds(timeout)?),
-            None => self.timeout.map_or(Deadline::Never, Deadline::FromSending),
-        })
     }
 }
 
@@ -88,7 +78,12 @@ impl PyConnection {
         Err(outcome::Forked::new_err("the process has forked"))
     }
 
-    fn frame(&self, template: &PyTemplate, arguments: Option<&Bound<'_, PyAny>>) -> PyResult<(u64, Frame)> {
+    pub fn prepare(
+        &self,
+        template: &PyTemplate,
+        arguments: Option<&Bound<'_, PyAny>>,
+        timeout: Option<f64>,
+    ) -> PyResult<Request> {
         let connection = self.get()?;
         let (id, limits) = (connection.next_id(), connection.limits);
         let frame = match arguments {
@@ -104,8 +99,49 @@ impl PyConnection {
                 "the request is larger than {limit} bytes (limits.max_message_bytes)"
             )));
         }
-        Ok((id, frame))
+        // A caller's own timeout covers the wait for its turn; the declared one starts with its turn.
+        let deadline = match timeout {
+            Some(timeout) => Deadline::FromNow(seconds(timeout)?),
+            None => template.timeout.map_or(Deadline::Never, Deadline::FromSending),
+        };
+        Ok(Request { id, frame, deadline, in_turn: template.in_turn })
     }
+
+    /// `convert` runs on the loop's thread.
+    pub fn send(
+        &self,
+        py: Python<'_>,
+        request: Request,
+        progress: Option<Py<PyAny>>,
+        convert: impl FnOnce(Python<'_>, Outcome) -> PyResult<Step> + Send + 'static,
+    ) -> PyResult<Py<Pending>> {
+        let pending = Pending::new(py, Some(Work::Request(Arc::clone(&self.connection), request.id)))?;
+        let progress =
+            progress.map(|callback| Arc::new(Progress { callback, waiting: 0.into(), latest: Lock::new(None) }));
+        let caller = Awaiting { promise: Promise(pending.clone_ref(py)), progress, convert };
+        self.connection.request(request.frame, request.deadline, request.in_turn, Box::new(caller));
+        let inbox = &pending.get().inbox;
+        if inbox.open_requests.load(Relaxed) == 1
+            && let Some(patience) = patience(&self.connection)
+        {
+            inbox.poll_soon(py, patience)?;
+        }
+        Ok(pending)
+    }
+
+    /// Sends it, and waits on this thread.
+    pub fn wait_for(&self, py: Python<'_>, request: Request) -> PyResult<Outcome> {
+        let (slot, caller) = Slot::new();
+        self.connection.request(request.frame, request.deadline, request.in_turn, caller);
+        slot.wait(py, patience(&self.connection)).inspect_err(|_| self.connection.cancel(request.id))
+    }
+}
+
+pub struct Request {
+    id: u64,
+    frame: Frame,
+    deadline: Deadline,
+    in_turn: bool,
 }
 
 #[pymethods]
@@ -150,36 +186,9 @@ impl PyConnection {
         timeout: Option<f64>,
         progress: Option<Py<PyAny>>,
     ) -> PyResult<Py<Pending>> {
-        let deadline = template.deadline(timeout)?;
-        let (id, frame) = self.frame(template, arguments)?;
-        let pending = Pending::new(py, Some(Work::Request(Arc::clone(&self.connection), id)))?;
-        let progress =
-            progress.map(|callback| Arc::new(Progress { callback, waiting: 0.into(), latest: Lock::new(None) }));
-        let caller = Awaiting { promise: Promise(pending.clone_ref(py)), progress };
-        self.connection.request(frame, deadline, template.in_turn, Box::new(caller));
-        let inbox = &pending.get().inbox;
-        if inbox.open_requests.load(Relaxed) == 1
-            && let Some(patience) = patience(&self.connection)
-        {
-            inbox.poll_soon(py, patience)?;
-        }
-        Ok(pending)
-    }
-
-    #[pyo3(signature = (template, arguments, timeout, /))]
-    fn request_blocking(
-        &self,
-        py: Python<'_>,
-        template: &PyTemplate,
-        arguments: Option<&Bound<'_, PyAny>>,
-        timeout: Option<f64>,
-    ) -> PyResult<Py<PyAny>> {
-        let deadline = template.deadline(timeout)?;
-        let (id, frame) = self.frame(template, arguments)?;
-        let (slot, caller) = Slot::new();
-        self.connection.request(frame, deadline, template.in_turn, caller);
-        let outcome = slot.wait(py, patience(&self.connection)).inspect_err(|_| self.connection.cancel(id))?;
-        outcome::convert(py, outcome)
+        self.send(py, self.prepare(template, arguments, timeout)?, progress, |py, outcome| {
+            outcome::convert(py, outcome).map(Step::Done)
+        })
     }
 
     fn notify(&self, message: &Bound<'_, PyDict>) -> PyResult<()> {
@@ -240,8 +249,9 @@ impl Drop for PyConnection {
     }
 }
 
-struct Awaiting {
+struct Awaiting<F> {
     promise: Promise,
+    convert: F,
     progress: Option<Arc<Progress>>,
 }
 
@@ -252,9 +262,10 @@ struct Progress {
     latest: Lock<Option<(Vec<u8>, usize)>>,
 }
 
-impl Caller for Awaiting {
+impl<F: FnOnce(Python<'_>, Outcome) -> PyResult<Step> + Send + 'static> Caller for Awaiting<F> {
     fn finish(self: Box<Self>, outcome: Outcome) {
-        self.promise.resolve(|py| outcome::convert(py, outcome));
+        let convert = self.convert;
+        self.promise.take_step(|py| convert(py, outcome));
     }
 
     fn progress(&self, params: &Bytes) {

@@ -8,6 +8,7 @@ mod json;
 mod load;
 mod outcome;
 mod pending;
+mod sender;
 mod text;
 
 use pyo3::prelude::*;
@@ -35,6 +36,7 @@ mod _core {
         outcome::{Failure, Forked, HttpFailure, Invalid, Lost, Refused, RpcFailure, TimedOut, Unreachable},
         outcome::{PyEnding, PyReply},
         pending::Pending,
+        sender::{Call, ResultBase, Sender},
         start_runtime,
         text::{PyScrubber, PySecret, add_secret, append_audit, flush_logs, scrub},
     };

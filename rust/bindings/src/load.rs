@@ -117,8 +117,7 @@ impl PyLoad {
 
     fn examples(&self, py: Python<'_>) -> HashMap<(usize, &'static str), Py<PyAny>> {
         let examples = self.load.totals(|totals| totals.examples.clone());
-        let convert = |example| outcome::convert(py, example).unwrap_or_else(|error| error.into_value(py).into_any());
-        examples.into_iter().map(|(key, example)| (key, convert(example))).collect()
+        examples.into_iter().map(|(key, example)| (key, outcome::value(py, example))).collect()
     }
 }
 

@@ -3,7 +3,6 @@
 use ferrule_core::rpc::{self, Ending, Outcome, Reply};
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
-use pyo3::types::PyString;
 use pyo3::{PyTypeInfo, create_exception};
 
 use crate::json::{self, loads};
@@ -19,7 +18,7 @@ create_exception!(ferrule._core, Lost, Failure);
 create_exception!(ferrule._core, Forked, Failure);
 
 #[pyclass(frozen, name = "Reply", module = "ferrule._core")]
-pub struct PyReply(Reply);
+pub struct PyReply(pub Reply);
 
 #[pymethods]
 impl PyReply {
@@ -41,10 +40,6 @@ impl PyReply {
     #[getter]
     fn size(&self) -> usize {
         self.0.json.len()
-    }
-
-    fn lone_text<'py>(&self, py: Python<'py>) -> Option<Bound<'py, PyString>> {
-        self.0.with_lone_text(|text| PyString::new(py, text))
     }
 
     fn value<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
@@ -74,6 +69,11 @@ pub fn convert(py: Python<'_>, outcome: Outcome) -> PyResult<Py<PyAny>> {
         Ok(reply) => Ok(Py::new(py, PyReply(reply))?.into_any()),
         Err(failure) => Err(exception(py, failure)?),
     }
+}
+
+/// A `Reply`, or a `Failure` that has not been raised.
+pub fn value(py: Python<'_>, outcome: Outcome) -> Py<PyAny> {
+    convert(py, outcome).unwrap_or_else(|error| error.into_value(py).into_any())
 }
 
 pub fn exception(py: Python<'_>, failure: rpc::Failure) -> PyResult<PyErr> {

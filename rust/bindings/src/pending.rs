@@ -38,7 +38,13 @@ struct State {
     work: Option<Work>,
     /// The waiting task's wake-up, and the context to run it in.
     waiter: Option<Waiter>,
-    outcome: Option<PyResult<Py<PyAny>>>,
+    outcome: Option<PyResult<Step>>,
+}
+
+pub enum Step {
+    Done(Py<PyAny>),
+    /// A coroutine that goes on with the work. Whoever awaits the [`Pending`] then awaits that.
+    Await(Py<PyAny>),
 }
 
 type Waiter = (Py<PyAny>, Py<PyAny>);
@@ -80,9 +86,16 @@ pub struct Promise(pub Py<Pending>);
 impl Promise {
     /// From any thread: has the loop make the outcome and resume the waiting task.
     pub fn resolve(self, outcome: impl FnOnce(Python<'_>) -> PyResult<Py<PyAny>> + Send + 'static) {
+        self.take_step(|py| outcome(py).map(Step::Done));
+    }
+
+    pub fn take_step(self, outcome: impl FnOnce(Python<'_>) -> PyResult<Step> + Send + 'static) {
         self.0.get().inbox.clone().post(Box::new(move |py| {
             let promise = self;
-            if let Some((_, Some((wake, context)))) = promise.0.get().settle(outcome(py)) {
+            // After a cancellation there is nobody to make an outcome for.
+            if !promise.0.get().done()
+                && let Some((_, Some((wake, context)))) = promise.0.get().settle(outcome(py))
+            {
                 context.call_method1(py, intern!(py, "run"), (wake, &promise.0))?;
             }
             Ok(())
@@ -111,7 +124,7 @@ impl Pending {
     }
 
     /// Returns `None` if it was settled before.
-    fn settle(&self, outcome: PyResult<Py<PyAny>>) -> Option<(Work, Option<Waiter>)> {
+    fn settle(&self, outcome: PyResult<Step>) -> Option<(Work, Option<Waiter>)> {
         let mut state = self.state.lock();
         let work = state.work.take()?;
         if let Work::Request(..) = work {
@@ -119,6 +132,13 @@ impl Pending {
         }
         state.outcome = Some(outcome);
         Some((work, state.waiter.take()))
+    }
+
+    fn going_on<'py>(&self, py: Python<'py>) -> Option<Bound<'py, PyAny>> {
+        match &self.state.lock().outcome {
+            Some(Ok(Step::Await(coroutine))) => Some(coroutine.bind(py).clone()),
+            _ => None,
+        }
     }
 
     fn wake_soon(this: &Bound<'_, Self>, (wake, context): Waiter) -> PyResult<()> {
@@ -134,16 +154,29 @@ impl Pending {
         this
     }
 
-    fn __next__(this: Bound<'_, Self>) -> PyResult<Bound<'_, Self>> {
+    fn __next__(this: Bound<'_, Self>) -> PyResult<Bound<'_, PyAny>> {
+        let (py, mut state) = (this.py(), this.get().state.lock());
+        if state.work.is_some() {
+            this.get().blocking.store(true, Relaxed);
+            return Ok(this.clone().into_any());
+        }
         // Taken, not copied: an exception's traceback would lead back here, and never be collected.
-        let outcome = this.get().state.lock().outcome.take();
-        match outcome {
-            Some(outcome) => Err(PyStopIteration::new_err((outcome?,))),
-            None if this.get().done() => Err(InvalidStateError::new_err("its outcome has been taken")),
-            None => {
-                this.get().blocking.store(true, Relaxed);
-                Ok(this)
-            }
+        let outcome = state.outcome.take_if(|outcome| !matches!(outcome, Ok(Step::Await(_))));
+        drop(state);
+        match outcome.transpose()? {
+            Some(Step::Done(value)) => Err(PyStopIteration::new_err((value,))),
+            _ => this
+                .get()
+                .going_on(py)
+                .ok_or_else(|| InvalidStateError::new_err("its outcome has been taken"))?
+                .call_method1("send", (py.None(),)),
+        }
+    }
+
+    fn throw<'py>(&self, error: Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+        match self.going_on(error.py()) {
+            Some(coroutine) => coroutine.call_method1("throw", (error,)),
+            None => Err(PyErr::from_value(error)),
         }
     }
 

@@ -1,0 +1,135 @@
+//! The path of an ordinary tool call, from its `Call` to its result with no Python in between.
+
+use std::time::Instant;
+
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyString};
+
+use crate::connection::{PyConnection, PyTemplate};
+use crate::outcome::{self, PyReply};
+use crate::pending::Step;
+
+/// The part of `_calls.call.Call` that is made and read on every call.
+#[pyclass(subclass, get_all, set_all, name = "CallBase", module = "ferrule._core")]
+pub struct Call {
+    name: Py<PyAny>,
+    arguments: Py<PyAny>,
+    timeout: Option<f64>,
+    meta: Option<Py<PyAny>>,
+    lease: Option<Py<PyAny>>,
+    progress: Option<Py<PyAny>>,
+    blocking: bool,
+    waited: f64,
+}
+
+#[pymethods]
+impl Call {
+    #[new]
+    #[classmethod]
+    #[pyo3(signature = (name, arguments=None, timeout=None, meta=None, lease=None))]
+    fn new<'py>(
+        class: &Bound<'py, pyo3::types::PyType>,
+        name: Py<PyAny>,
+        arguments: Option<Bound<'py, PyAny>>,
+        timeout: Option<Bound<'py, PyAny>>,
+        meta: Option<Bound<'py, PyAny>>,
+        lease: Option<Py<PyAny>>,
+    ) -> PyResult<Self> {
+        let (arguments, timeout, meta) = match (arguments, timeout, meta) {
+            (Some(arguments), None, None) if arguments.is_exact_instance_of::<PyDict>() => {
+                (arguments.unbind(), None, None)
+            }
+            given => class.call_method1(intern!(class.py(), "checked"), given)?.extract()?,
+        };
+        Ok(Self { name, arguments, timeout, meta, lease, progress: None, blocking: false, waited: 0.0 })
+    }
+}
+
+/// The part of `ToolResult` that is made and read on every call.
+#[pyclass(frozen, subclass, module = "ferrule._core")]
+pub struct ResultBase {
+    #[pyo3(get, name = "_reply")]
+    reply: Py<PyAny>,
+    #[pyo3(get, name = "_schema")]
+    schema: Option<Py<PyAny>>,
+    #[pyo3(get)]
+    is_error: bool,
+}
+
+#[pymethods]
+impl ResultBase {
+    #[new]
+    #[pyo3(signature = (reply, output_schema=None))]
+    fn new(reply: Bound<'_, PyAny>, output_schema: Option<Py<PyAny>>) -> PyResult<Self> {
+        let is_error = match reply.cast::<PyReply>() {
+            Ok(reply) => reply.get().0.is_error,
+            Err(_) => reply.call_method1("get", ("isError",))?.is_truthy()?,
+        };
+        Ok(Self { reply: reply.unbind(), schema: output_schema, is_error })
+    }
+
+    #[getter]
+    fn text<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        let (py, reply) = (this.py(), this.get().reply.bind(this.py()).cast::<PyReply>().ok());
+        match reply.and_then(|reply| reply.get().0.with_lone_text(|text| PyString::new(py, text))) {
+            Some(text) => Ok(text.into_any()),
+            None => this.call_method0(intern!(py, "_joined_text")),
+        }
+    }
+}
+
+#[pyclass(frozen, module = "ferrule._core")]
+pub struct Sender {
+    connection: Py<PyConnection>,
+    template: Py<PyTemplate>,
+    result_class: Py<PyAny>,
+    schema: Py<PyAny>,
+    otherwise: Py<PyAny>,
+}
+
+#[pymethods]
+impl Sender {
+    #[new]
+    fn new(
+        connection: Py<PyConnection>,
+        template: Py<PyTemplate>,
+        result_class: Py<PyAny>,
+        schema: Py<PyAny>,
+        otherwise: Py<PyAny>,
+    ) -> Self {
+        Self { connection, template, result_class, schema, otherwise }
+    }
+
+    #[pyo3(signature = (call, /))]
+    fn send(this: Bound<'_, Self>, call: Bound<'_, Call>) -> PyResult<Py<PyAny>> {
+        let (py, sender) = (this.py(), this.get());
+        let (connection, template) = (sender.connection.get(), sender.template.get());
+        let (arguments, timeout, blocking, is_ordinary) = {
+            let call = call.borrow();
+            let is_ordinary = call.meta.is_none() && call.progress.is_none() && call.waited == 0.0;
+            (call.arguments.bind(py).clone(), call.timeout, call.blocking, is_ordinary)
+        };
+        let start = timeout.map(|_| Instant::now());
+        let elapsed = move || start.map_or(0.0, |start| start.elapsed().as_secs_f64());
+        // The other way also says what is wrong with a call that cannot be sent.
+        let Some(Ok(request)) = is_ordinary.then(|| connection.prepare(template, Some(&arguments), timeout)) else {
+            return sender.otherwise.call1(py, (call, py.None(), 0.0));
+        };
+        if blocking {
+            let outcome = outcome::value(py, connection.wait_for(py, request)?);
+            return sender.otherwise.call1(py, (call, outcome, elapsed()));
+        }
+        let (this, call) = (this.clone().unbind(), call.unbind());
+        let pending = connection.send(py, request, None, move |py, outcome| {
+            let sender = this.get();
+            match outcome {
+                Ok(reply) if reply.complete => {
+                    sender.result_class.call1(py, (PyReply(reply), &sender.schema)).map(Step::Done)
+                }
+                _ => sender.otherwise.call1(py, (call, outcome::value(py, outcome), elapsed())).map(Step::Await),
+            }
+        })?;
+        Ok(pending.into_any())
+    }
+}
