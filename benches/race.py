@@ -17,6 +17,7 @@ import sys
 import tomllib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -57,6 +58,10 @@ def start_up(stage: Stage, client: str, seconds: float) -> Timer:
     return stage.command([sys.executable, "-c", "import mcp.client"])
 
 
+def with_stock_rmcp(in_flight: int, stage: Stage) -> Job:
+    return Job(stage.listen("--http"), in_flight=in_flight, peer_defaults=True)
+
+
 def over_tls(stage: Stage) -> Job:
     ca_file = str(stage.folder / "ca.pem")
     return Job(stage.listen("--tls", ca_file), in_flight=64, ca_file=ca_file)
@@ -78,7 +83,7 @@ class Row:
     rivals: tuple[str, ...] = tuple(PEERS)
 
 
-SDK = ("sdk",)
+SDK, RMCP = ("sdk",), ("rmcp",)
 ROWS = {
     "stdio": Row("stdio, one at a time", 1.5),
     "stdio-64": Row("stdio, 64 in flight", 2, lambda _: Job(copies(1), in_flight=64)),
@@ -89,6 +94,8 @@ ROWS = {
     "lazy": Row("Connecting 100 servers of 50 tools, lazily", 5, lambda _: connecting(lazy=True), unit="servers/s"),
     "http": Row("HTTP, one at a time", 4, lambda stage: Job(stage.listen("--http"))),
     "http-64": Row("HTTP, 64 in flight", 6, lambda stage: Job(stage.listen("--http"), in_flight=64)),
+    "http-stock": Row("HTTP, one at a time, rmcp as it comes", 4, partial(with_stock_rmcp, 1), peers=RMCP),
+    "http-stock-64": Row("HTTP, 64 in flight, rmcp as it comes", 6, partial(with_stock_rmcp, 64), peers=RMCP),
     "tls-64": Row("HTTPS, 64 in flight", None, over_tls),
     "python-server": Row("Python SDK server, stdio, one at a time", None, lambda _: Job({"s0": SDK_SERVER})),
     "node-server": Row("TypeScript SDK server, stdio, one at a time", None, lambda _: Job({"s0": NODE_SERVER})),

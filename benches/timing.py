@@ -43,6 +43,8 @@ class Job:
     ca_file: str | None = None
     #: How rmcp and the Python peers choose the protocol's era.
     peer_mode: str = "auto"
+    #: Leave rmcp's HTTP client as it comes: a connection for each request, and at most 16 in flight.
+    peer_defaults: bool = False
     #: More keyword arguments for `ferrule.connect`.
     options: Mapping[str, Any] = field(default_factory=dict)
 

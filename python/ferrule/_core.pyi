@@ -316,8 +316,8 @@ def add_secret(value: str, name: str | None = None) -> Secret:
 def scrub(text: str) -> str:
     """`text` with every known secret replaced: the same object, if it holds none."""
 
-def append_audit(path: os.PathLike[str], lines: bytes, max_bytes: int) -> None:
-    """Scrub whole lines and queue them for a private, rotated file that many processes may share."""
+def append_audit(path: str, facts: dict[str, Any], max_bytes: int) -> None:
+    """Scrub a record, date it, and queue it for a private, rotated file that many processes may share."""
 
-def flush_logs(patience: float, only: Path | None) -> dict[Path, str]:
+def flush_logs(patience: float, only: str | None) -> dict[Path, str]:
     """Wait, so many seconds at most, for queued lines. Returns each log that could not be written, and why."""

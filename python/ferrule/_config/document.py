@@ -33,6 +33,12 @@ class Document:
         self.notes: list[Problem] = []
         self._faulted: set[Place] = set()
 
+    def blank(self) -> Document:
+        """The same file, with nothing reported yet."""
+        document = Document(self.path, self.data)
+        document.lines = self.lines
+        return document
+
     def line(self, place: Place) -> int | None:
         """The line of `place`, or of the nearest thing that contains it."""
         while place and place not in self.lines:

@@ -12,6 +12,7 @@ import shlex
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -30,22 +31,19 @@ _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _NO_OAUTH = OAuthSpec()
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Preview:
     """A declaration with only its built-ins expanded."""
 
     command: str | None = None
-    args: tuple[str, ...] = field(default=(), repr=False)
     cwd: str | None = None
     url: str | None = field(default=None, repr=False)
-    #: Every environment variable that `resolve` may read.
-    variables: tuple[str, ...] = ()
     #: A variable decides the executable, the working directory or the URL's host.
     deferred: bool = False
     summary: str
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class Launch:
     """Exactly what to start or to connect to. Only `summary` is fit to show."""
 
@@ -65,82 +63,95 @@ def input_ids(spec: ServerSpec) -> tuple[str, ...]:
     return _referenced(spec, "input")
 
 
-def preview(spec: ServerSpec, root: Path, options: HostOptions, *, confine_cwd: bool) -> Preview:
-    """What would run, as far as that is known without reading a variable. Raises DeniedError for a `cwd` outside."""
-    expand = Expander(root, options.workspace)
-    variables = _referenced(spec, "name")
-    if spec.url is not None:
-        url = expand.text(spec.url)
-        authority = re.split(r"[/?#]", without_defaults(url).replace("://", ":", 1), maxsplit=1)[0]
-        summary = _summary(spec, expand, shown_url(url), None)
-        return Preview(url=url, variables=variables, deferred=has_references(authority), summary=summary)
+class Resolver:
+    """For one pass over an agent's servers, in which the environment is read and each program looked for only once."""
 
-    command, search_path = expand.path(spec.command or ""), _declared_path(spec)
-    cwd = expand.path(spec.cwd or "")
-    deferred = any(map(has_references, (spec.command, spec.cwd, search_path)))
-    if not has_references(spec.cwd):
-        cwd = _working_directory(spec, cwd, options.workspace, confine_cwd)
-    if not deferred:
-        command = _find(spec, command, cwd, search_path and expand.text(search_path)) or command
-    return Preview(
-        command=command,
-        args=tuple(map(expand.path, spec.args)),
-        cwd=cwd,
-        variables=variables,
-        deferred=deferred,
-        summary=_summary(spec, expand, command, cwd),
-    )
+    def __init__(self, root: Path, options: HostOptions) -> None:
+        self._root, self._options, self._workspace = root, options, options.workspace
+        self._built_ins = Expander(root, options.workspace)
+        self._which = cache(_which)
 
+    @cached_property
+    def _inherited(self) -> dict[str, str]:
+        return inherited(self._options.pass_env)
 
-def resolve(
-    spec: ServerSpec,
-    root: Path,
-    options: HostOptions,
-    *,
-    confine_cwd: bool,
-    inputs: Mapping[str, str] | None = None,
-    seen: Preview | None = None,
-) -> Launch:
-    """Expand everything and make its secrets known. Raises ConnectError, or DeniedError for a `cwd` outside."""
-    expand = FullExpander(root, options.workspace, inputs or {})
-    unexpanded = Expander(root, options.workspace)
-    if spec.url is not None:
-        url, headers, oauth, secrets = _remote(spec, expand)
-        summary = scrub(_summary(spec, unexpanded, shown_url(url), None))
-        return Launch(url=url, headers=headers, oauth=oauth, secrets=secrets, summary=summary)
+    def preview(self, spec: ServerSpec, *, confine_cwd: bool) -> Preview:
+        """What would run, as far as is known without reading a variable. Raises DeniedError for a `cwd` outside."""
+        expand = self._built_ins
+        if spec.url is not None:
+            url = expand.text(spec.url)
+            authority = re.split(r"[/?#]", without_defaults(url).replace("://", ":", 1), maxsplit=1)[0]
+            summary = _summary(spec, expand, shown_url(url), None)
+            return Preview(url=url, deferred=has_references(authority), summary=summary)
 
-    command, cwd, env_file = (expand.path(text or "") for text in (spec.command, spec.cwd, spec.env_file))
-    args = tuple(map(expand.path, spec.args))
-    declared = {name: expand.text(value) for name, value in spec.env.items()}
-    secrets = _account_for(spec, expand)
-    search_path = next((value for name, value in declared.items() if _is_path(name)), None)
-    if env_file:
-        declared = _env_file(spec, os.path.join(options.workspace, env_file)) | declared
-    secrets += register_args(args)
-    env = inherited(options.pass_env) | declared
-    for name in env.keys() & {*declared, *options.pass_env}:
-        secrets += register(name, env[name])
-    if "\0" in "".join((command, cwd, *args, *declared, *declared.values())):
-        raise ConnectError("the command, an argument or a variable has a NUL character in it", server=spec.id)
+        command, search_path = expand.path(spec.command or ""), _search_path(spec.env)
+        cwd = expand.path(spec.cwd or "")
+        deferred = any(map(has_references, (spec.command, spec.cwd, search_path)))
+        if not has_references(spec.cwd):
+            cwd = _working_directory(spec, cwd, self._workspace, confine_cwd)
+        if not deferred:
+            command = self._find(spec, command, cwd, search_path and expand.text(search_path)) or command
+        return Preview(command=command, cwd=cwd, deferred=deferred, summary=_summary(spec, expand, command, cwd))
 
-    cwd = _working_directory(spec, cwd, options.workspace, confine_cwd)
-    if not os.path.isdir(cwd):
-        raise ConnectError(f"the working directory {cwd} does not exist", server=spec.id)
-    executable = _find(spec, command, cwd, search_path)
-    if executable is None:
-        raise ConnectError(_not_found(spec, command, cwd, search_path), server=spec.id)
-    if seen is not None and (seen.command, seen.cwd) == (executable, cwd):
-        summary = seen.summary
-    else:
-        summary = _summary(spec, unexpanded, executable, cwd)
-    return Launch(
-        command=executable,
-        args=args,
-        env=env,
-        secrets=secrets,
-        cwd=cwd,
-        summary=scrub(summary) if has_references(spec.command) or has_references(spec.cwd) else summary,
-    )
+    def resolve(
+        self,
+        spec: ServerSpec,
+        *,
+        confine_cwd: bool,
+        inputs: Mapping[str, str] | None = None,
+        seen: Preview | None = None,
+    ) -> Launch:
+        """Expand everything and make its secrets known. Raises ConnectError, or DeniedError for a `cwd` outside."""
+        expand = FullExpander(self._root, self._workspace, inputs or {})
+        if spec.url is not None:
+            url, headers, oauth, secrets = _remote(spec, expand)
+            summary = scrub(_summary(spec, self._built_ins, shown_url(url), None))
+            return Launch(url=url, headers=headers, oauth=oauth, secrets=secrets, summary=summary)
+
+        command, cwd, env_file = map(expand.path, (spec.command or "", spec.cwd or "", spec.env_file or ""))
+        args = tuple(map(expand.path, spec.args))
+        declared = {name: expand.text(value) for name, value in spec.env.items()}
+        secrets, search_path = _account_for(spec, expand), _search_path(declared)
+        if env_file:
+            declared = _env_file(spec, os.path.join(self._workspace, env_file)) | declared
+        secrets += register_args(args)
+        env = self._inherited | declared
+        for name in env.keys() & {*declared, *self._options.pass_env}:
+            secrets += register(name, env[name])
+        if "\0" in "".join((command, cwd, *args, *declared, *declared.values())):
+            raise ConnectError("the command, an argument or a variable has a NUL character in it", server=spec.id)
+
+        cwd = _working_directory(spec, cwd, self._workspace, confine_cwd)
+        if not os.path.isdir(cwd):
+            raise ConnectError(f"the working directory {cwd} does not exist", server=spec.id)
+        executable = self._find(spec, command, cwd, search_path)
+        if executable is None:
+            raise ConnectError(self._not_found(spec, command, cwd, search_path), server=spec.id)
+        if seen is not None and (seen.command, seen.cwd) == (executable, cwd):
+            summary = seen.summary
+        else:
+            summary = _summary(spec, self._built_ins, executable, cwd)
+        if has_references(spec.command) or has_references(spec.cwd):
+            summary = scrub(summary)
+        return Launch(command=executable, args=args, env=env, secrets=secrets, cwd=cwd, summary=summary)
+
+    def _find(self, spec: ServerSpec, command: str, cwd: str, search_path: str | None) -> str | None:
+        if not spec.command_from_process_dir:
+            return self._which(command, cwd, search_path)
+        here = os.getcwd()
+        return self._which(command, here, search_path) or self._which(os.path.join(here, command), here, None)
+
+    def _not_found(self, spec: ServerSpec, command: str, cwd: str, search_path: str | None) -> str:
+        path, shown = _anchored(command, os.getcwd() if spec.command_from_process_dir else cwd), shown_command(command)
+        if os.path.exists(path) and os.path.dirname(path):
+            return f"the command {shown!r} is not an executable file; make it one, or run it through its interpreter"
+        first, *rest = command.split() or [""]
+        if rest and (not os.path.dirname(first) or self._find(spec, first, cwd, search_path)):
+            return f"command not found: {shown!r}; no shell is used, so keep {first!r} and move the rest into args"
+        if os.path.dirname(command):
+            return f"command not found: {shown!r}; looked for {shown_command(path)}"
+        own = f"PATH ({os.environ.get('PATH', os.defpath)})"
+        return f"command not found: {shown!r}; looked in {own if search_path is None else 'the PATH that it declares'}"
 
 
 def _remote(spec: ServerSpec, expand: FullExpander) -> tuple[str, dict[str, str], OAuthSpec, list[Secret]]:
@@ -195,12 +206,8 @@ def _referenced(spec: ServerSpec, group: str) -> tuple[str, ...]:
     return tuple({found[group]: None for found in references(templates) if found[group]}) if templates else ()
 
 
-def _is_path(name: str) -> bool:
-    return (name.upper() if os.name == "nt" else name) == "PATH"
-
-
-def _declared_path(spec: ServerSpec) -> str | None:
-    return next((value for name, value in spec.env.items() if _is_path(name)), None)
+def _search_path(env: Mapping[str, str]) -> str | None:
+    return {name.upper(): value for name, value in env.items()}.get("PATH") if os.name == "nt" else env.get("PATH")
 
 
 def _working_directory(spec: ServerSpec, declared: str, workspace: Path, confine: bool) -> str:
@@ -213,33 +220,15 @@ def _working_directory(spec: ServerSpec, declared: str, workspace: Path, confine
     return cwd
 
 
-def _anchored(spec: ServerSpec, command: str, cwd: str) -> str:
+def _anchored(command: str, folder: str) -> str:
     """A command with a directory in it as an absolute path; a bare name as it is."""
-    if os.path.isabs(command) or not os.path.dirname(command):
-        return command
-    return str(Path(os.getcwd() if spec.command_from_process_dir else cwd, command))
+    return command if os.path.isabs(command) or not os.path.dirname(command) else str(Path(folder, command))
 
 
-def _find(spec: ServerSpec, command: str, cwd: str, search_path: str | None) -> str | None:
+def _which(command: str, folder: str, search_path: str | None) -> str | None:
     """The executable's absolute path. Symlinks are kept: a virtual environment's python is one."""
-    found = shutil.which(_anchored(spec, command, cwd), path=search_path)
-    if found is None and spec.command_from_process_dir:
-        found = shutil.which(os.path.join(os.getcwd(), command))
+    found = shutil.which(_anchored(command, folder), path=search_path)
     return found if found is None or os.path.isabs(found) else os.path.abspath(found)
-
-
-def _not_found(spec: ServerSpec, command: str, cwd: str, search_path: str | None) -> str:
-    path = _anchored(spec, command, cwd)
-    shown = shown_command(command)
-    if os.path.exists(path) and os.path.dirname(path):
-        return f"the command {shown!r} is not an executable file; make it one, or run it through its interpreter"
-    first, *rest = command.split() or [""]
-    if rest and (not os.path.dirname(first) or _find(spec, first, cwd, search_path)):
-        return f"command not found: {shown!r}; no shell is used, so keep {first!r} and move the rest into args"
-    if os.path.dirname(command):
-        return f"command not found: {shown!r}; looked for {shown_command(path)}"
-    where = "the PATH that it declares" if search_path is not None else f"PATH ({os.environ.get('PATH', os.defpath)})"
-    return f"command not found: {shown!r}; looked in {where}"
 
 
 def _summary(spec: ServerSpec, expand: Expander, target: str, cwd: str | None) -> str:

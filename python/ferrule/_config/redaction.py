@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 from ferrule._config.spec import OAuthSpec
 from ferrule._config.variables import REFERENCE, without_defaults
@@ -37,6 +38,7 @@ def shown_command(command: str) -> str:
     return _shown_arg("-c", command)
 
 
+@lru_cache(maxsize=4096)
 def _shown_arg(previous: str, arg: str) -> str:
     header = _HEADER.match(arg)
     if header and (header[1] or previous in ("-H", "--header", "--headers")):

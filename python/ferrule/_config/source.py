@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -76,7 +77,7 @@ class Source:
         if self._mapping is None:
             loader.read_path()
         else:
-            loader.read_servers(Document(None, self._mapping))
+            loader.read_json(Document(None, self._mapping))
         self._files = loader.files
         return loader.finish(self.snapshot), loader.problems
 
@@ -111,22 +112,10 @@ class _Loader:
             else:
                 self._read_named_file(self.files.real(path.parent) / path.name)
 
-    def read_servers(self, document: Document) -> None:
-        path = document.path
-        if path is None or path.suffix.lower() in _JSON:
-            specs, inputs = servers.read_json(document, self._around)
-            self._servers += specs
-            self._inputs |= inputs
-        elif _is_codex(path, document.data):
-            from ferrule._config.clients import codex
-
-            self._servers += codex.read(document)
-        else:
-            read = servers.read_yaml if path.suffix.lower() in _YAML else servers.read_toml
-            if spec := read(document, path.stem):
-                self._servers.append(spec)
-        self.problems += dict.fromkeys(document.problems)
-        self._notes += dict.fromkeys(document.notes)
+    def read_json(self, document: Document) -> None:
+        specs, inputs = servers.read_json(document, self._around)
+        self._inputs |= inputs
+        self._add(specs, document)
 
     def finish(self, snapshot: Snapshot | None) -> Declarations:
         owners: dict[tuple[str, str], ServerSpec] = {}
@@ -158,7 +147,7 @@ class _Loader:
             *self._entries(".", lambda name: name.lower() in ("mcp.json", ".mcp.json")),
         ):
             with self._collecting():
-                self.read_servers(self._parse(path))
+                self._read_server_file(path)
         self._found["wasm"] = tuple(self._entries("tools", _ending(".wasm")))
         for path in self._found["wasm"]:
             self.files.watch(path)
@@ -171,7 +160,7 @@ class _Loader:
         if not path.name.lower().endswith((*_YAML, *_JSON, ".toml")):
             raise _fault("not a declaration; name an agent folder, or a .yaml, .toml or .json file", path)
         self._read_agent()
-        self.read_servers(self._parse(path))
+        self._read_server_file(path)
         if self._manifest.path is None and path.suffix.lower() in _YAML:
             grants = (grant for spec in self._servers for grant in (f"mcp.connect:{spec.id}", spec.capability))
             self._found["implied_grants"] = frozenset(grants)
@@ -195,11 +184,9 @@ class _Loader:
             self.problems.append(Problem(f"{manifests[0].name} is the manifest; remove one of the two", manifests[1]))
         if manifests:
             with self._collecting():
-                document = self._parse(manifests[0])
-                self._manifest = read_manifest(document, self._root)
-                self._check_slots(document)
-                self.problems += document.problems
-                self._notes += document.notes
+                self._manifest, document = _read_manifest(self._text(manifests[0]), manifests[0], self._max_bytes)
+                self._add((), document)
+                self._add((), self._check_slots(document.blank()))
                 if script := self._manifest.model.fake_script:
                     self._inside(script)
         slots = self._manifest.slots
@@ -209,11 +196,11 @@ class _Loader:
             texts = ((self.files.text(path) or "").strip() for path in paths)
             self._found["instructions"] = "\n\n".join(filter(None, texts))
 
-    def _check_slots(self, manifest: Document) -> None:
+    def _check_slots(self, manifest: Document) -> Document:
         """demiurge's cores name the usual places whether or not they exist, and Git keeps no empty folder."""
         slots = self._manifest.slots
         if not slots:
-            return
+            return manifest
         soul = self._root / slots.get("soul", "agent/SOUL.md")
         usual = ("agent", slots.get("surface_root", "agent"))
         if all(soul != self._root / folder / "SOUL.md" for folder in usual) and not os.path.lexists(soul):
@@ -227,6 +214,7 @@ class _Loader:
                 )
             else:
                 manifest.note(place, f"there is no {folder}, so no YAML server is declared")
+        return manifest
 
     def _entries(self, relative: str, wanted: Callable[[str], bool]) -> list[Path]:
         paths = []
@@ -249,22 +237,23 @@ class _Loader:
             raise _fault("leads out of the agent folder through a symlink; copy its target in", path)
         return real
 
-    def _parse(self, path: Path) -> Document:
-        text = self.files.text(path)
-        if text is None:
-            raise _fault("no such file; is it a broken symlink?", path)
-        suffix = path.suffix.lower()
-        if suffix in _YAML:
-            from ferrule._config import yaml_syntax
-
-            return yaml_syntax.parse(text, path, self._max_bytes)
-        if suffix in _JSON:
+    def _read_server_file(self, path: Path) -> None:
+        if path.name.lower().endswith(_JSON):
             from ferrule._config import json_syntax
 
-            return json_syntax.parse(text, path)
-        from ferrule._config import toml_syntax
+            self.read_json(json_syntax.parse(self._text(path), path))
+        else:
+            self._add(*_read_yaml_or_toml(self._text(path), path, self._max_bytes))
 
-        return toml_syntax.parse(text, path)
+    def _add(self, specs: Sequence[ServerSpec], document: Document) -> None:
+        self._servers += specs
+        self.problems += dict.fromkeys(document.problems)
+        self._notes += dict.fromkeys(document.notes)
+
+    def _text(self, path: Path) -> str:
+        if (text := self.files.text(path)) is None:
+            raise _fault("no such file; is it a broken symlink?", path)
+        return text
 
     @contextmanager
     def _collecting(self) -> Iterator[None]:
@@ -275,14 +264,38 @@ class _Loader:
             self.problems += error.problems
 
 
+# A service or a subagent opens the same files again and again, and after an edit most are as they were.
+@lru_cache(maxsize=2048)
+def _read_yaml_or_toml(text: str, path: Path, max_bytes: int) -> tuple[Sequence[ServerSpec], Document]:
+    if path.suffix.lower() in _YAML:
+        from ferrule._config import yaml_syntax
+
+        document, read = yaml_syntax.parse(text, path, max_bytes), servers.read_yaml
+    else:
+        from ferrule._config import toml_syntax
+
+        document, read = toml_syntax.parse(text, path), servers.read_toml
+        if _is_codex(path, document.data):
+            from ferrule._config.clients import codex
+
+            return codex.read(document), document
+    return [spec] if (spec := read(document, path.stem)) else [], document
+
+
+@lru_cache(maxsize=64)
+def _read_manifest(text: str, path: Path, max_bytes: int) -> tuple[Manifest, Document]:
+    from ferrule._config import yaml_syntax
+
+    document = yaml_syntax.parse(text, path, max_bytes)
+    return read_manifest(document, path.parent), document
+
+
 def _fault(message: str, path: Path) -> DeclarationError:
     return DeclarationError([Problem(message, path)])
 
 
 def _is_codex(path: Path, data: object) -> bool:
-    if path.suffix.lower() != ".toml" or not isinstance(data, dict):
-        return False
-    return "mcp_servers" in data or (path.parent.name == ".codex" and "kind" not in data)
+    return isinstance(data, dict) and ("mcp_servers" in data or (path.parent.name == ".codex" and "kind" not in data))
 
 
 def _is_manifest(name: str) -> bool:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Coroutine
-from typing import Any, TypeVar
+from typing import Any
 
 from ferrule._core import VERSION, Connection, Failure, HttpFailure, Invalid, Lost, RpcFailure
 from ferrule._mcp.failures import error_of, quoted
@@ -13,8 +12,6 @@ from ferrule._mcp.transport import Transport
 from ferrule._support import background
 from ferrule._support.lenient import as_dict, as_list
 from ferrule.errors import ConnectError
-
-T = TypeVar("T")
 
 MODERN = "2026-07-28"
 LEGACY = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
@@ -33,6 +30,7 @@ class Handshake:
         #: The latest connection, for the error message if it never becomes a link.
         self.connection: Connection | None = None
         self._capabilities = capabilities
+        self._greeting: asyncio.Task[Link] | None = None
 
     async def open(self) -> Link:
         """Raises the core's Failure. The caller sets the time limit."""
@@ -52,44 +50,52 @@ class Handshake:
 
     async def _attempt(self) -> Link:
         connection = self.connection = await self.transport.open()
-        requests: list[asyncio.Task[Any]] = []
+        self._greeting = None
         try:
-            return await self._negotiate(connection, requests)
+            return await self._negotiate(connection)
         except BaseException:
             # Closed first, because `initialize` must never be cancelled.
             connection.close()
             raise
         finally:
-            for request in requests:
-                request.cancel()
+            if self._greeting is not None:
+                self._greeting.cancel()
 
-    async def _negotiate(self, connection: Connection, requests: list[asyncio.Task[Any]]) -> Link:
-        def begin(request: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-            requests.append(task := background.start(request))
-            return task
-
-        patience = self.transport.probe_patience
-        probe = None if self.legacy or not self.transport.probes else begin(self._discover(connection))
-        if probe is not None:
-            await asyncio.wait([probe], timeout=patience)
-            if probe.done() and (found := probe.result()):
+    async def _negotiate(self, connection: Connection) -> Link:
+        if not self.legacy and self.transport.probes and (found := await self._probe(connection)):
+            if self._greeting is None:
                 return found
-
-        # A silent server may be a modern one that is slow to start, so the probe stays open.
-        greeting = begin(self._initialize(connection))
-        if probe is not None and not probe.done():
-            await asyncio.wait([probe, greeting], return_when=asyncio.FIRST_COMPLETED)
-            if probe.done() and (found := probe.result()):
-                # A server of both eras has now seen both openings, and holds to the last one that it accepted.
-                await asyncio.wait([greeting], timeout=patience)
-                if not greeting.done() or greeting.exception():
-                    return found
+            # A server of both eras has now seen both openings, and holds to the last one that it accepted.
+            await asyncio.wait([self._greeting], timeout=self.transport.probe_patience)
+            if not self._greeting.done() or self._greeting.exception():
+                return found
+        self._greeting = self._greeting or background.start(self._initialize(connection))
         try:
-            return await asyncio.shield(greeting)
+            return await asyncio.shield(self._greeting)
         except Failure as failure:
             if error_of(failure).get("code") == _UNSUPPORTED_VERSION and (found := await self._discover(connection)):
                 return found
             raise
+
+    async def _probe(self, connection: Connection) -> Link | None:
+        """A silent server is greeted too. It may be a modern one that is slow to start, so the probe stays open."""
+        if (patience := self.transport.probe_patience) is None:
+            return await self._discover(connection)
+        loop = asyncio.get_running_loop()
+
+        def greet() -> None:
+            self._greeting = background.start(self._initialize(connection))
+            self._greeting.add_done_callback(lambda _: until_greeted.reschedule(0) if is_open else None)
+
+        timer, is_open = loop.call_later(patience, greet), True
+        try:
+            async with asyncio.timeout(None) as until_greeted:
+                return await self._discover(connection)
+        except TimeoutError:
+            return None
+        finally:
+            is_open = False
+            timer.cancel()
 
     async def _discover(self, connection: Connection, *, again: bool = True) -> Link | None:
         """None means that the server is not a modern one."""

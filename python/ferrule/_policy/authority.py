@@ -69,6 +69,8 @@ class Authority:
 
     def policy(self, name: str, rule: Rule, aliases: Sequence[str] = ()) -> Policy:
         """The strictest of the rule's own policy and each block's first match."""
+        if not self.blocks:
+            return rule.policy
         answers = [rule.policy]
         # A server chooses its own names, so an entry for one of those can only tighten.
         for block, names in product(self.blocks, {(name,), (name, *aliases)}):
@@ -87,24 +89,22 @@ class Authority:
         # A declaration cannot approve its own launch.
         to_connect: Policy = "deny" if declared == "deny" else "auto" if consented and not gated else "prompt"
         connect = Rule(f"mcp.connect:{spec.id}", spec.risk, to_connect, gated)
-        named = self._named_tools(spec)
+        entries = self._tool_entries() if self.blocks else []
+        names = {name for name, _ in entries if ":" not in name}
+        named = sorted(name for name in names if not spec.prefixed or name.startswith(server_prefix(spec)))
         return Terms(
             connect,
             call,
             tuple(rule.capability for rule in (connect, call) if gated and self.allows(rule)),
             self.policy(connect.capability, connect),
             tuple((name, self.policy(name, call)) for name in ("", *named)),
-            tuple(each for each in self._tool_entries() if each[0] not in named and could_name(each[0], spec)),
+            tuple(each for each in entries if each[0] not in named and could_name(each[0], spec)),
         )
 
     def _tool_entries(self) -> list[tuple[str, Policy]]:
         entries = [entry for block in self.blocks for entry in block.tools.items()]
         calls = (entry for block in self.blocks for entry in block.capabilities.items() if entry[0].startswith(_CALL))
         return sorted([*entries, *((key.removeprefix(_CALL), policy) for key, policy in calls)])
-
-    def _named_tools(self, spec: ServerSpec) -> list[str]:
-        names = {name for name, _ in self._tool_entries() if ":" not in name}
-        return sorted(name for name in names if not spec.prefixed or name.startswith(server_prefix(spec)))
 
 
 def matches(entry: str, name: str) -> bool:

@@ -12,6 +12,7 @@ import zlib
 from contextlib import suppress
 from dataclasses import astuple
 from functools import cache
+from io import FileIO
 from pathlib import Path
 
 from ferrule._core import dumps, loads, scrub
@@ -35,35 +36,34 @@ class StoredListing:
         remote = [spec.transport, launch.url, launch.headers, astuple(launch.oauth)] if launch.url else None
         limits = options.limits.max_tools, options.limits.max_message_bytes, options.limits.max_json_depth
         self._declaration = _digest([_VERSION, launch.command, launch.args, launch.env, remote, limits])
+        self._is_suspect = False
 
     def read(self) -> Listing | None:
-        content = self._content()
-        if content[:8] != _checksum(memoryview(content)[8:]):
+        head, *definitions = (content := self._content()).split(_SEPARATOR)
+        self._is_suspect = content[:8] != _checksum(memoryview(content)[8:])
+        if self._is_suspect:
             return None
-        head, *definitions = content.split(_SEPARATOR)
         declaration, names, rejected = loads(head[8:])
-        return (
-            Listing(dict(zip(names, definitions, strict=True)), rejected) if declaration == self._declaration else None
-        )
+        items = dict(zip(names, definitions, strict=True))
+        return Listing(items, rejected) if declaration == self._declaration else None
 
     def write(self, listing: Listing) -> None:
-        body = _SEPARATOR.join(
-            [dumps([self._declaration, [*listing.items], listing.rejected]), *listing.items.values()]
-        )
-        content, path = _checksum(body) + body, Path(self._path)
-        if content != self._content():
+        head = dumps([self._declaration, [*listing.items], listing.rejected])
+        checksum = _checksum(body := _SEPARATOR.join([head, *listing.items.values()]))
+        if self._is_suspect or checksum != self._content(len(checksum)):
+            path = Path(self._path)
             with suppress(OSError):
                 if scrub(text := body.decode()) is text:
                     _prepare(path.parent)
-                    safe_files.replace(path, content, private=True, durable=False)
+                    safe_files.replace(path, checksum + body, private=True, durable=False)
                 else:
                     # No secret is stored, so a server that lists one is always started.
                     path.unlink()
 
-    def _content(self) -> bytes:
+    def _content(self, size: int = -1) -> bytes:
         try:
-            with open(self._path, "rb", buffering=0) as file:
-                return file.readall()
+            with FileIO(self._path) as file:
+                return file.read(size)
         except OSError:
             return b""
 

@@ -114,20 +114,26 @@ class Server:
         self._refusal = self._refusal or refusal
         await background.run(self._close())
 
+    def begin(self) -> asyncio.Task[Link]:
+        """On the background loop: have it start, unless it is starting or running. All who wait share the one task."""
+        if self._starting is None or (self._starting.done() and self.connection is None):
+            self._starting = background.start(self._start())
+            self._become(State.STARTING)
+            if self.state is State.CLOSED:
+                self._starting.cancel()
+        return self._starting
+
+    async def outcome_of(self, start: asyncio.Task[Link]) -> Link:
+        """Leaving does not stop the start."""
+        if not start.done():
+            await asyncio.wait([start])
+        if start.cancelled() or self.state is State.CLOSED:
+            closed = "this server was closed: its session ended, or its declaration changed"
+            raise (self._refusal or UsageError(closed, server=self.spec.id)).with_traceback(None)
+        return start.result()
+
     async def _start_once(self) -> Link:
-        if self.state is not State.CLOSED:
-            if self.link is not None and self.connection is not None:
-                return self.link
-            if self._starting is None or self._starting.done():
-                self.state, self._starting = State.STARTING, background.start(self._start())
-            # Shared by all who wait, so one of them leaving does not stop it.
-            await asyncio.wait([starting := self._starting])
-            if not starting.cancelled():
-                return starting.result()
-        closed = UsageError(
-            "this server was closed: its session ended, or its declaration changed", server=self.spec.id
-        )
-        raise (self._refusal or closed).with_traceback(None)
+        return await self.outcome_of(self.begin())
 
     async def _settled_link(self) -> Link | None:
         if self._starting is not None:

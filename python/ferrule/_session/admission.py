@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from ferrule._config import Declarations, ServerSpec
-from ferrule._config import launch as launches
 from ferrule._config.egress import check_url
-from ferrule._config.launch import Launch, Preview
+from ferrule._config.launch import Launch, Preview, Resolver, input_ids
 from ferrule._config.variables import Expander
 from ferrule._core import scrub
 from ferrule._policy.approval import ApprovalRequest, Decision
@@ -35,7 +34,7 @@ class Admission:
         #: What the approver has allowed for the whole session.
         self._approved: list[object] = []
 
-    async def launch(self, declarations: Declarations, store: TrustStore) -> Launch:
+    async def launch(self, declarations: Declarations, store: TrustStore, resolver: Resolver) -> Launch:
         """Until the approval no variable is read; nothing starts here at all."""
         spec, rule, options, gate = self._spec, self._rule, self._context.options, self._context.gate
         self.trust, self.remember, self.rests_on_trust = None, False, False
@@ -45,7 +44,7 @@ class Admission:
         if spec.args and spec.env:
             register_literals(spec)
         confined = rule.needs_grant and not works_in_snapshot(spec, declarations, options.workspace)
-        preview = launches.preview(spec, store.root, options, confine_cwd=confined)
+        preview = resolver.preview(spec, confine_cwd=confined)
         if store.snapshot and preview.cwd:
             refuse_origin(spec, store.snapshot, preview.cwd, Expander(store.root, options.workspace))
         if preview.url is not None and not preview.deferred:
@@ -59,7 +58,7 @@ class Admission:
             await self._approve(preview, store)
 
         inputs = await self._read_inputs(declarations)
-        launch = launches.resolve(spec, store.root, options, confine_cwd=confined, inputs=inputs, seen=preview)
+        launch = resolver.resolve(spec, confine_cwd=confined, inputs=inputs, seen=preview)
         if launch.url is not None:
             check_url(launch.url, options, spec.id)
         if (trust := self.trust) is not None:
@@ -110,7 +109,7 @@ class Admission:
     async def _read_inputs(self, declarations: Declarations) -> dict[str, str]:
         inputs: dict[str, str] = {}
         if (read := self._context.read_input) is not None:
-            for name in launches.input_ids(self._spec):
+            for name in input_ids(self._spec):
                 try:
                     inputs[name] = await background.call_back(read, name, declarations.inputs.get(name, name))
                 except Exception as error:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import math
 import time
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cache, partial
@@ -13,6 +13,7 @@ from functools import cache, partial
 from ferrule._calls.registry import Registry
 from ferrule._calls.tool import Tool
 from ferrule._config import ApprovalBlock, Declarations, Manifest, ServerSpec, Source
+from ferrule._config.launch import Resolver
 from ferrule._core import Secret
 from ferrule._policy.authority import Authority
 from ferrule._servers.supervisor import Server, State
@@ -129,7 +130,9 @@ class Catalog:
         entry = self.entries[server] = Entry(
             spec, authority.terms(spec, consented=consented), self._context, lambda: None
         )
-        if not await entry.admit(declarations, TrustStore(options.home, declarations)):
+        if not await entry.admit(
+            declarations, TrustStore(options.home, declarations), Resolver(declarations.root, options)
+        ):
             raise entry.diagnostics[0].error
         return entry
 
@@ -279,20 +282,22 @@ class Catalog:
         manifest = self.declarations.manifest.path
         watched = {manifest, *(entry.spec.path for entry in entries)} if self._context.gate.may_wait else ()
         stamps = {path: stamp(path) for path in watched if path}
-        async with asyncio.TaskGroup() as connecting:
-            for entry in entries:
-                admitted = await entry.admit(self.declarations, store)
-                if self.closed:
-                    break
-                if not admitted:
-                    continue
-                # An answer does not outlast an edit that was made while a question was open.
-                if stamps and any(path and stamp(path) != stamps[path] for path in (manifest, entry.spec.path)):
-                    return False
+        starts, resolver, is_current = {}, Resolver(self.declarations.root, self._context.options), True
+        for entry in entries:
+            admitted = await entry.admit(self.declarations, store, resolver)
+            # An answer does not outlast an edit that was made while a question was open.
+            if admitted and stamps:
+                is_current = all(stamp(path) == stamps[path] for path in (manifest, entry.spec.path) if path)
+            if self.closed or not is_current:
+                break
+            if admitted:
                 entry.server.on_start_or_stop = partial(self._started_or_stopped, entry.server)
                 if not (self._lazy and entry.offer_unstarted()):
-                    connecting.create_task(entry.connect())
-        return True
+                    starts[entry] = entry.server.begin()
+                    await asyncio.sleep(0)
+        for entry, start in starts.items():
+            await entry.connect(start)
+        return is_current
 
     def _retire(self, names: Iterable[str]) -> None:
         for name in list(names):
@@ -301,12 +306,12 @@ class Catalog:
             closing.add_done_callback(self._closing.discard)
 
     def _publish(self) -> None:
-        offered: list[Tool] = [tool for entry in self.entries.values() for tool in entry.tools.values()]
-        offered += () if self.closed else self._local.tools
-        by_name: dict[str, Tool] = {tool.name: tool for tool in offered}
-        self._clashes = []
-        if len(by_name) < len(offered):
-            self._clashes = _drop_clashes(offered, by_name)
+        groups: list[Mapping[str, Tool]] = [entry.tools for entry in self.entries.values()]
+        groups += ({tool.name: tool} for tool in (() if self.closed else self._local.tools))
+        by_name: dict[str, Tool] = {}
+        for group in groups:
+            by_name.update(group)
+        self._clashes = _drop_clashes(groups, by_name) if len(by_name) < sum(map(len, groups)) else []
         self.registry.publish(by_name)
         known = (*(each for entry in self.entries.values() for each in entry.diagnostics), *self._local.diagnostics)
         authority = self._context.gate.authority
@@ -340,9 +345,9 @@ class Catalog:
         return why_missing(str(name), known, self.declarations.servers, tuple(self.entries.values()), problems)
 
 
-def _drop_clashes(offered: list[Tool], by_name: dict[str, Tool]) -> list[Problem]:
+def _drop_clashes(groups: list[Mapping[str, Tool]], by_name: dict[str, Tool]) -> list[Problem]:
     """Neither of two tools with one name is offered: the caller could not know which it gets."""
-    clashes = [(tool, by_name[tool.name]) for tool in offered if by_name[tool.name] is not tool]
+    clashes = [(tool, by_name[name]) for group in groups for name, tool in group.items() if by_name[name] is not tool]
     for tool, _ in clashes:
         by_name.pop(tool.name, None)
     fix = "filter one of them out, or rename it"

@@ -10,7 +10,7 @@ from typing import Any
 
 from ferrule._config import Declarations, ServerSpec
 from ferrule._config.egress import check_url
-from ferrule._config.launch import input_ids, preview, resolve
+from ferrule._config.launch import Resolver, input_ids
 from ferrule._config.names import safe_name
 from ferrule._config.options import HostOptions, source_of
 from ferrule._config.variables import Expander
@@ -111,7 +111,7 @@ def _missing_grants(declared: Declarations, components: list[WasmSpec], authorit
 
 
 def _snapshot_problems(spec: ServerSpec, declared: Declarations, options: HostOptions) -> Iterator[Problem]:
-    if declared.snapshot and (cwd := preview(spec, declared.root, options, confine_cwd=False).cwd):
+    if declared.snapshot and (cwd := Resolver(declared.root, options).preview(spec, confine_cwd=False).cwd):
         try:
             refuse_origin(spec, declared.snapshot, cwd, Expander(declared.root, options.workspace))
         except DeniedError as error:
@@ -143,7 +143,7 @@ def _launch_problems(spec: ServerSpec, root: Path, options: HostOptions, confine
         if inputs and key not in ("args", "env", "headers", "oauth"):
             continue  # the answer decides where this leads
         try:
-            launch = resolve(trial, root, options, confine_cwd=confine, inputs=inputs)
+            launch = Resolver(root, options).resolve(trial, confine_cwd=confine, inputs=inputs)
             if key == "url" and launch.url:
                 check_url(launch.url, options, spec.id)
         except (ConnectError, DeniedError) as error:

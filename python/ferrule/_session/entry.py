@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Callable
 from functools import cached_property
+from itertools import repeat
 
 from ferrule._config import Declarations, ServerSpec
+from ferrule._config.launch import Resolver
 from ferrule._config.names import exposed_names, unmatched_filters
+from ferrule._mcp.link import Link
 from ferrule._mcp.transport import Transport
 from ferrule._policy.authority import Terms
 from ferrule._servers.pool import Pool
@@ -57,12 +61,12 @@ class Entry:
         expired = self.status is Status.FAILED and self._context.clock() - self._failed_at >= FAILURE_CACHED
         return Finding.EXPIRED if expired else Finding.SAME
 
-    async def admit(self, declarations: Declarations, store: TrustStore) -> bool:
+    async def admit(self, declarations: Declarations, store: TrustStore, resolver: Resolver) -> bool:
         """Pass the gate. Nothing starts until `connect`."""
         self.status = Status.NEW
         await self.close()
         try:
-            launch = await self.admission.launch(declarations, store)
+            launch = await self.admission.launch(declarations, store, resolver)
             transport = _transport_class(self.spec)(self.spec, launch, self._context.options)
         except Exception as error:
             # Whatever is wrong with one declaration, it must not take its peers with it.
@@ -85,9 +89,10 @@ class Entry:
         self._become_ready()
         return True
 
-    async def connect(self) -> None:
+    async def connect(self, start: asyncio.Task[Link] | None = None) -> None:
+        """`start` is one that has already begun."""
         try:
-            await self.server.start()
+            await self.server.outcome_of(start or self.server.begin())
             if self.admission.remember:
                 self.remember(self.selected())
         except FerruleError as error:
@@ -128,7 +133,8 @@ class Entry:
     def selected(self) -> dict[str, bytes]:
         """The definitions that the filter keeps, by exposed name."""
         listed = self.server.tools.listing.items
-        return {name: listed[own] for own, name in exposed_names(self.spec, list(listed)).items()}
+        names = exposed_names(self.spec, list(listed))
+        return dict(zip(names.values(), map(listed.__getitem__, names), strict=True))
 
     async def _check_approval(self) -> None:
         if reason := await self.admission.why_outdated():
@@ -181,8 +187,8 @@ class Entry:
             self.diagnostics.append(Diagnostic(server, error, name))
             if reported.get(name) != difference:
                 self._reporter.report("withheld", server, name)
-        provenance = Provenance(self.pool, self.terms.call)
-        tools = {name: McpTool(name, each, provenance) for name, each in definitions.items()}
+        provenance = repeat(Provenance(self.pool, self.terms.call))
+        tools = dict(zip(definitions, map(McpTool, definitions, definitions.values(), provenance), strict=True))
         # A tool that is unchanged stays the same object, and so keeps its approval.
         tools |= {name: old for name, old in self.tools.items() if name in tools and is_same(old, definitions[name])}
         self.tools = tools

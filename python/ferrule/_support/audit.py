@@ -9,15 +9,13 @@ import time
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from ferrule._core import append_audit, dumps, flush_logs, scrub
+from ferrule._core import append_audit, flush_logs, scrub
 from ferrule._support import background
 from ferrule.errors import DeniedError, EgressError, FerruleError, UsageError
 
-AUDIT_VERSION = 1
 _AUDIT_BYTES = 16 << 20
 #: Seconds. A log that is slower is written behind, and not waited for again until it has caught up.
 _PATIENCE = 0.25
@@ -66,7 +64,7 @@ class Reporter:
         if hook is not None and (not callable(hook) or inspect.iscoroutinefunction(hook)):
             raise UsageError("on_event must be a plain function that takes the event; it is never awaited")
         self.hook = hook
-        self._log = home / "logs" / "audit.jsonl"
+        self._log = os.path.join(home, "logs", "audit.jsonl")
         self._agent, self._about = identity.agent, {"tree": identity.version} if identity.version else {}
 
     def failure(self, server: str, error: FerruleError) -> None:
@@ -75,28 +73,21 @@ class Reporter:
         self.report(refused if isinstance(error, DeniedError) else "failed", server, reason=error.message)
 
     def report(self, kind: EventKind, server: str | None, tool: str | None = None, **details: Any) -> None:
-        now = time.time()
         if kind != "call":
-            details = {name: scrub(value) if isinstance(value, str) else value for name, value in details.items()}
-            self._audit(
-                now, {"event": kind, "agent": self._agent, "server": server, "tool": tool} | self._about | details
-            )
+            facts = {"event": kind, "agent": self._agent, "server": server, "tool": tool, **self._about, **details}
+            append_audit(self._log, facts, _AUDIT_BYTES)
             # What happens to servers is flushed by the opening, the refresh or the closing that it is part of.
             if tool is not None or not background.is_current():
                 flush(only=self._log)
         if self.hook is not None:
+            details = {name: scrub(value) if isinstance(value, str) else value for name, value in details.items()}
             try:
-                self.hook(Event(kind, now, self._agent, server, tool, details))
+                self.hook(Event(kind, time.time(), self._agent, server, tool, details))
             except Exception as error:
                 warnings.warn(f"the on_event hook raised {error!r}", RuntimeWarning, stacklevel=1)
 
-    def _audit(self, now: float, facts: dict[str, Any]) -> None:
-        when = datetime.fromtimestamp(now, UTC).isoformat(timespec="milliseconds")
-        record = {"version": AUDIT_VERSION, "time": when, "pid": os.getpid()} | facts
-        append_audit(self._log, dumps(record) + b"\n", _AUDIT_BYTES)
 
-
-def flush(patience: float = _PATIENCE, *, only: Path | None = None) -> None:
+def flush(patience: float = _PATIENCE, *, only: str | None = None) -> None:
     """Wait for the logs' queued lines."""
     for path, reason in flush_logs(patience, only).items():
         kind = "audit log" if path.name == "audit.jsonl" else "log"

@@ -10,17 +10,20 @@ use ferrule_core::stdio::gather;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
+use pyo3::types::PyDict;
 
 use crate::blocking::spin_until;
 
-/// How many resumed tasks share their writes. With more, the servers idle while the loop works.
-const GATHERED: usize = 24;
+/// The fewest and the most resumed tasks that share their writes. Between those it is a third of all, so that the
+/// servers work on some while the loop resumes others.
+const GATHERED: (usize, usize) = (16, 128);
 
 /// Runs on the loop's thread.
 pub type Delivery = Box<dyn FnOnce(Python<'_>) -> PyResult<()> + Send>;
 
-/// One for each loop in use. It is locked only while attached to the interpreter, so never across a `fork`.
-static INBOXES: Lock<Vec<Arc<Inbox>>> = Lock::new(Vec::new());
+/// One for each loop in use, with its latest [`running_loop_record`].
+/// It is locked only while attached to the interpreter, so never across a `fork`.
+static INBOXES: Lock<Vec<(Arc<Inbox>, Py<PyAny>)>> = Lock::new(Vec::new());
 
 pub struct Inbox {
     pub event_loop: Py<PyAny>,
@@ -43,9 +46,17 @@ struct Queue {
 impl Inbox {
     pub fn of_running_loop(py: Python<'_>) -> PyResult<Arc<Self>> {
         static GET_RUNNING_LOOP: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+        let record = running_loop_record(py);
+        if let Some(record) = &record
+            && let Some((inbox, _)) = INBOXES.lock().iter().find(|(_, seen)| seen.is(record))
+        {
+            return Ok(inbox.clone());
+        }
         let event_loop = GET_RUNNING_LOOP.import(py, "asyncio", "get_running_loop")?.call0()?;
-        let known = INBOXES.lock().iter().find(|inbox| inbox.event_loop.is(&event_loop)).cloned();
-        known.map_or_else(|| Self::open(event_loop), Ok)
+        let known = INBOXES.lock().extract_if(.., |(inbox, _)| inbox.event_loop.is(&event_loop)).next();
+        let inbox = known.map_or_else(|| Self::open(event_loop), |(inbox, _)| Ok(inbox))?;
+        INBOXES.lock().push((inbox.clone(), record.map_or_else(|| py.None(), Bound::unbind)));
+        Ok(inbox)
     }
 
     fn open(event_loop: Bound<'_, PyAny>) -> PyResult<Arc<Self>> {
@@ -64,7 +75,6 @@ impl Inbox {
         {
             inbox = Arc::new(with_bell(None));
         }
-        INBOXES.lock().push(inbox.clone());
         Ok(inbox)
     }
 
@@ -115,8 +125,9 @@ impl Inbox {
             // A task may run a nested loop, or raise KeyboardInterrupt. This visit then finishes the batch.
             self.poll_soon(py, Duration::ZERO)?;
         }
+        let gathered = self.open_requests.load(Relaxed).div_ceil(3).clamp(GATHERED.0, GATHERED.1);
         let delivered = (0..count).try_for_each(|done| {
-            if count > 1 && done % GATHERED == 0 {
+            if count > 1 && done % gathered == 0 {
                 gather::end();
                 gather::begin();
             }
@@ -128,11 +139,19 @@ impl Inbox {
     }
 }
 
+/// Python 3.11 makes a system call in `get_running_loop`, which is an eighth of a call's cost. It also keeps an object
+/// for each run of a loop, by which we know that loop again. Later versions do neither.
+#[allow(unsafe_code, reason = "the thread's own dict, which is borrowed while the thread is attached")]
+fn running_loop_record(py: Python<'_>) -> Option<Bound<'_, PyAny>> {
+    let state = unsafe { Bound::from_borrowed_ptr_or_opt(py, pyo3::ffi::PyThreadState_GetDict()) }?;
+    state.cast::<PyDict>().ok()?.get_item(intern!(py, "__asyncio_running_event_loop__")).ok()?
+}
+
 fn forget_closed_loops(py: Python<'_>) -> PyResult<()> {
-    let inboxes = INBOXES.lock().clone();
+    let inboxes: Vec<_> = INBOXES.lock().iter().map(|(inbox, _)| inbox.clone()).collect();
     for inbox in inboxes {
         if inbox.event_loop.call_method0(py, "is_closed")?.is_truthy(py)? {
-            INBOXES.lock().retain(|other| !Arc::ptr_eq(other, &inbox));
+            INBOXES.lock().retain(|(other, _)| !Arc::ptr_eq(other, &inbox));
             let undelivered =
                 std::mem::replace(&mut *inbox.queue.lock(), Queue { loop_closed: true, ..Queue::default() });
             drop(undelivered);

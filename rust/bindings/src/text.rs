@@ -4,12 +4,12 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use ferrule_core::log::{self, RotatingLog};
-use ferrule_core::secrets;
+use ferrule_core::{log, secrets};
 use pyo3::prelude::*;
-use pyo3::types::PyString;
+use pyo3::types::{PyDict, PyString};
 
 use crate::connection::seconds;
+use crate::json;
 
 /// Other threads run while a text of this length is searched.
 const LARGE: usize = 256 << 10;
@@ -64,9 +64,9 @@ impl PyScrubber {
 }
 
 #[pyfunction]
-pub fn append_audit(path: PathBuf, lines: &[u8], max_bytes: u64) {
-    let note_dropped = |bytes| format!("{{\"version\":1,\"event\":\"dropped\",\"bytes\":{bytes}}}\n");
-    RotatingLog { path, max_bytes, note_dropped }.queue(&secrets::scrub(lines));
+pub fn append_audit(path: PathBuf, facts: &Bound<'_, PyDict>, max_bytes: u64) -> PyResult<()> {
+    log::audit(path, &json::to_vec(facts)?, max_bytes);
+    Ok(())
 }
 
 #[pyfunction]

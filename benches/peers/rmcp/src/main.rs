@@ -33,6 +33,7 @@ struct Job {
     listed_tools: usize,
     ca_file: Option<PathBuf>,
     peer_mode: String,
+    peer_defaults: bool,
 }
 
 #[derive(Deserialize)]
@@ -79,6 +80,9 @@ async fn at_once<T: Send + 'static>(
 }
 
 fn http_transport(job: &Job, url: &str) -> Result<StreamableHttpClientTransport<reqwest::Client>> {
+    if job.peer_defaults {
+        return Ok(StreamableHttpClientTransport::from_uri(url));
+    }
     let roots = match &job.ca_file {
         Some(path) => reqwest::Certificate::from_pem_bundle(&fs::read(path)?)?,
         None => Vec::new(),

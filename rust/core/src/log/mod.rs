@@ -13,6 +13,15 @@ pub use queue::flush;
 
 const OLD_FILES_KEPT: u32 = 3;
 
+/// Scrubs a JSON object, which is not empty, and queues it as a line of the audit log, with the time and the process.
+pub fn audit(path: PathBuf, facts: &[u8], max_bytes: u64) {
+    let (time, pid) = (jiff::Timestamp::now().display_with_offset(jiff::tz::Offset::UTC), std::process::id());
+    let head = format!(r#"{{"version":1,"time":"{time:.3}","pid":{pid},"#);
+    let note_dropped = |bytes| format!("{{\"version\":1,\"event\":\"dropped\",\"bytes\":{bytes}}}\n");
+    let line = [head.as_bytes(), &crate::secrets::scrub(&facts[1..]), b"\n"].concat();
+    RotatingLog { path, max_bytes, note_dropped }.queue(&line);
+}
+
 /// Holds no descriptor between writes, so it needs no closing and follows another process's rotation.
 #[derive(Debug, Clone)]
 pub struct RotatingLog {

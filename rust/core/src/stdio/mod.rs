@@ -21,7 +21,7 @@ use std::task::{Poll, ready};
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, ReadBuf};
-use tokio::process::{Child, ChildStdout, Command};
+use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
 use self::lines::{Line, Lines};
@@ -68,9 +68,10 @@ impl Process {
         let (mut child, group) = sys::Group::spawn(&mut command)?;
         let pid = child.id().expect("the child has not been waited for");
         let outbox = Outbox::new(sys::Stdin::new(child.stdin.take().expect("stdin is piped"))?);
+        let output = sys::reader(child.stdout.take().expect("stdout is piped"))?;
         let connection = Connection::new(outbox.clone(), limits);
         let stderr = Arc::new(Lock::new(Stderr::new(launch.label, launch.log)));
-        tokio::spawn(supervise(child, group, outbox, connection.clone(), stderr.clone()));
+        tokio::spawn(supervise(child, group, output, outbox, connection.clone(), stderr.clone()));
         Ok(Self { connection, pid, stderr })
     }
 
@@ -82,12 +83,12 @@ impl Process {
 async fn supervise(
     mut child: Child,
     group: sys::Group,
+    output: sys::Stdout,
     outbox: Arc<Outbox>,
     connection: Arc<Connection>,
     stderr: Arc<Lock<Stderr>>,
 ) {
-    let (output, errors) =
-        (child.stdout.take().expect("stdout is piped"), child.stderr.take().expect("stderr is piped"));
+    let errors = child.stderr.take().expect("stderr is piped");
     let (output_ended, end_of_output) = tokio::sync::oneshot::channel();
     let reading = tokio::spawn({
         let (connection, stderr) = (connection.clone(), stderr.clone());
@@ -135,7 +136,7 @@ async fn supervise(
     connection.release();
 }
 
-async fn read_messages(output: ChildStdout, connection: &Connection, stderr: &Lock<Stderr>) {
+async fn read_messages(output: sys::Stdout, connection: &Connection, stderr: &Lock<Stderr>) {
     let mut lines = Lines::new(connection.limits.message_bytes);
     let strays = AtomicUsize::new(0);
     let mut handle = |line| match line {
@@ -150,9 +151,7 @@ async fn read_messages(output: ChildStdout, connection: &Connection, stderr: &Lo
             connection.close();
         }
     };
-    let mut widener = sys::Widener::of(&output);
     drain(output, |chunk| {
-        widener.saw(chunk.len());
         strays.store(0, Relaxed);
         gather::begin();
         lines.feed(chunk, &mut handle);
@@ -176,8 +175,9 @@ async fn drain(mut pipe: impl AsyncRead + Unpin, mut take: impl FnMut(&[u8])) {
         });
         match length.await {
             Ok(0) | Err(_) => return,
-            // Neither a flood, nor a server that answers before its pipe is read again, may keep the others waiting.
-            Ok(_) => tokio::task::yield_now().await,
+            // A flood must not keep the other servers waiting.
+            Ok(4096..) => tokio::task::yield_now().await,
+            Ok(_) => {}
         }
     }
 }

@@ -18,7 +18,6 @@ use crate::rpc::{Frame, Wire, Withdrawn};
 /// A server that asks and never reads gets no more answers than this queued for it.
 const MOST_WAITING_NOTICE_BYTES: usize = 16 << 20;
 /// Gathered frames are written at this many, so that the server works on them while more are made.
-const MOST_GATHERED: usize = 16;
 const FRAMES_A_WRITE: usize = 64;
 /// Past this the copying costs more than the system call, and the server may as well start on it.
 const LARGEST_GATHERED: usize = 16 << 10;
@@ -128,7 +127,7 @@ impl Wire for Outbox {
             return;
         }
         queue.push(frame);
-        if !gathered || queue.backlog.len().is_multiple_of(MOST_GATHERED) {
+        if !gathered || queue.backlog.len().is_multiple_of(FRAMES_A_WRITE) {
             return queue.write_now();
         }
         drop(queue);

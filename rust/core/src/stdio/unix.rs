@@ -5,12 +5,15 @@ use std::fs::File;
 use std::io::{self, IoSlice, Write};
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::pin::Pin;
 use std::process::{ExitStatus, Stdio};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
+use tokio::io::{AsyncRead, ReadBuf};
 use tokio::net::unix::pipe;
-use tokio::process::{Child, ChildStdin, Command};
+use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 
 use crate::lock::Lock;
 
@@ -161,15 +164,42 @@ impl Drop for Stdin {
     }
 }
 
+/// Unlike tokio's own pipes, it takes a short read to mean that the pipe is empty, which halves the reads.
+pub struct Stdout(pipe::Receiver, Widener);
+
+pub fn reader(stdout: ChildStdout) -> io::Result<Stdout> {
+    let pipe = pipe::Receiver::from_owned_fd(stdout.into_owned_fd()?)?;
+    let widener = Widener::of(&pipe);
+    Ok(Stdout(pipe, widener))
+}
+
+impl AsyncRead for Stdout {
+    fn poll_read(self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
+        let (Self(pipe, widener), mut length) = (self.get_mut(), None);
+        while length.is_none() {
+            ready!(pipe.poll_read_ready(context))?;
+            // `WouldBlock` has the runtime wait for the next write.
+            let outcome = pipe.try_io(|| match *length.insert(pipe.try_read(buffer.initialize_unfilled())?) {
+                read if read < buffer.remaining() => Err(io::ErrorKind::WouldBlock.into()),
+                _ => Ok(()),
+            });
+            outcome.or_else(|error| if error.kind() == io::ErrorKind::WouldBlock { Ok(()) } else { Err(error) })?;
+        }
+        widener.saw(length.unwrap_or(0));
+        buffer.advance(length.unwrap_or(0));
+        Poll::Ready(Ok(()))
+    }
+}
+
 /// Grows a pipe when it first carries a large message. Few pipes do, and the system limits their total size.
-pub struct Widener(Option<RawFd>);
+struct Widener(Option<RawFd>);
 
 impl Widener {
-    pub fn of(pipe: &impl AsRawFd) -> Self {
+    fn of(pipe: &impl AsRawFd) -> Self {
         Self(Some(pipe.as_raw_fd()))
     }
 
-    pub fn saw(&mut self, length: usize) {
+    fn saw(&mut self, length: usize) {
         if let Some(_pipe) = self.0.take_if(|_| length >= 64 << 10) {
             #[cfg(target_os = "linux")]
             unsafe {

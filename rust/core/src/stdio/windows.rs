@@ -67,15 +67,10 @@ impl Stdin {
     }
 }
 
-/// Pipes keep the size that they were made with.
-pub struct Widener;
+pub use tokio::process::ChildStdout as Stdout;
 
-impl Widener {
-    pub fn of<Pipe>(_pipe: &Pipe) -> Self {
-        Self
-    }
-
-    pub fn saw(&mut self, _length: usize) {}
+pub fn reader(stdout: Stdout) -> io::Result<Stdout> {
+    Ok(stdout)
 }
 
 pub fn reserve_descriptors() {}
