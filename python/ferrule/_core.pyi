@@ -5,6 +5,8 @@ from collections.abc import Awaitable, Callable, Generator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Generic, Self, TypedDict, TypeVar, final
 
+from typing_extensions import disjoint_base
+
 _T_co = TypeVar("_T_co", covariant=True)
 
 VERSION: str
@@ -58,6 +60,13 @@ class Pending(Generic[_T_co]):
     """Work on the runtime. Await it once, directly, in a task; cancelling that task cancels the work."""
 
     def __await__(self) -> Generator[Any, None, _T_co]: ...
+    # What asyncio's tasks ask of a future.
+    def add_done_callback(self, wake: Callable[..., object], *, context: object) -> None: ...
+    def cancel(self, msg: object = None) -> bool: ...
+    def done(self) -> bool: ...
+    def get_loop(self) -> object: ...
+    def result(self) -> None: ...
+    def throw(self, error: BaseException) -> object: ...
 
 @final
 class Reply:
@@ -148,6 +157,7 @@ class Connection:
     def stderr(self) -> str:
         """The end of stderr, scrubbed."""
 
+@disjoint_base
 class CallBase:
     """The fields of a call. The subclass's `checked` vets and converts all but a plain dict of arguments."""
 
@@ -174,6 +184,7 @@ class CallBase:
         lease: object = None,
     ) -> Self: ...
 
+@disjoint_base
 class ResultBase:
     _reply: Reply | dict[str, Any]
     _schema: object

@@ -17,7 +17,7 @@ from ferrule._config.clients import codex as codex_format
 from ferrule._config.clients.restrictions import unprefixed
 from ferrule._config.document import Document
 from ferrule._config.files import Files
-from ferrule._config.launch import resolve
+from ferrule._config.launch import Resolver
 from ferrule._config.names import exposed_names
 from ferrule._config.options import HostOptions
 from ferrule._config.servers import read_json
@@ -75,7 +75,7 @@ def offered(path):
 
 
 def launch(path):
-    return resolve(only(path), path.parent, HostOptions(), confine_cwd=False)
+    return Resolver(path.parent, HostOptions()).resolve(only(path), confine_cwd=False)
 
 
 def notes(path):

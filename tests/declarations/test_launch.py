@@ -5,12 +5,14 @@ from uuid import uuid4
 import pytest
 
 from ferrule._config import Source
-from ferrule._config.launch import input_ids, preview, resolve
+from ferrule._config.launch import Resolver, input_ids
 from ferrule._config.options import HostOptions
 from ferrule._core import scrub
 from ferrule.errors import ConnectError, DeniedError
 
 unix = pytest.mark.skipif(os.name == "nt", reason="needs symlinks and executable bits")
+
+preview, resolve = Resolver.preview, Resolver.resolve
 
 
 @pytest.fixture
@@ -26,7 +28,9 @@ def run(root):
         entry = entry if "url" in entry else {"command": "${PYTHON}", **entry}
         (spec,) = Source({"mcpServers": {"docs": entry}}).load().servers
         options = HostOptions(workspace=root, pass_env=pass_env)
-        return function(spec, root / "agent", options, confine_cwd=confine, **({"inputs": inputs} if inputs else {}))
+        return function(
+            Resolver(root / "agent", options), spec, confine_cwd=confine, **({"inputs": inputs} if inputs else {})
+        )
 
     return step
 
@@ -54,7 +58,7 @@ def test_expansion(run, root, monkeypatch):
 def test_preview_names_variables_without_reading_them(run, root, monkeypatch):
     monkeypatch.setenv("DOCS_TOKEN", "from-the-environment")
     seen = run(preview, args=["-y", "a b", "${A:-${B}}", "${input:pin}"], env={"T": "${DOCS_TOKEN}", "M": "literal"})
-    assert (seen.command, seen.variables, seen.deferred) == (sys.executable, ("A", "B", "DOCS_TOKEN"), False)
+    assert (seen.command, seen.deferred) == (sys.executable, False)
     assert seen.summary.endswith(
         f" -y 'a b' ${{A:-${{B}}}} ${{input:pin}} (cwd: {root}; env: T, M; reads: A, B, DOCS_TOKEN; asks for: pin)"
     )
@@ -89,7 +93,7 @@ def test_every_unset_variable_is_named(run):
 
 
 def test_inputs(run):
-    assert run(lambda spec, *_, **__: input_ids(spec), args=["${input:a-b}", "${A}"]) == ("a-b",)
+    assert run(lambda _, spec, **__: input_ids(spec), args=["${input:a-b}", "${A}"]) == ("a-b",)
     assert run(resolve, args=["${input:a-b}"], inputs={"a-b": "x"}).args == ("x",)
     with pytest.raises(ConnectError, match="NUL"):
         run(resolve, args=["${input:a}"], inputs={"a": "\0"})
@@ -166,7 +170,7 @@ def test_a_toml_command_resolves_from_the_process_directory(load, root, monkeypa
     (spec,) = load({"connections/a.toml": 'kind = "mcp-stdio"\ncommand = "./server"'}).servers
     expected = program(root / "sub/server")
     monkeypatch.chdir(root / "sub")
-    assert resolve(spec, root, HostOptions(workspace=root), confine_cwd=True).command == expected
+    assert Resolver(root, HostOptions(workspace=root)).resolve(spec, confine_cwd=True).command == expected
 
 
 @unix

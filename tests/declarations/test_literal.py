@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import ferrule
 from ferrule._config import Source
-from ferrule._config.launch import input_ids, preview, resolve
+from ferrule._config.launch import Resolver, input_ids
 from ferrule._config.options import HostOptions
 from ferrule._config.variables import FullExpander
 
@@ -27,10 +27,10 @@ seeded = settings(max_examples=400, deadline=None, derandomize=True, database=No
 def test_any_text_reaches_the_server_unchanged(text):
     value = ferrule.literal(text)
     (spec,) = Source({"s": {"command": "${PYTHON}", "args": [value], "env": {"VALUE": value}}}).load().servers
-    launch = resolve(spec, Path.cwd(), HostOptions(), confine_cwd=False)
+    launch = Resolver(Path.cwd(), HostOptions()).resolve(spec, confine_cwd=False)
     assert (launch.args, launch.env["VALUE"]) == ((text,), text)
-    seen = preview(spec, Path.cwd(), HostOptions(), confine_cwd=False)
-    assert (seen.args, seen.variables, input_ids(spec)) == ((text,), (), ())
+    seen = Resolver(Path.cwd(), HostOptions()).preview(spec, confine_cwd=False)
+    assert ("reads: " in seen.summary, input_ids(spec)) == (False, ())
 
 
 @seeded
@@ -53,5 +53,5 @@ def test_a_second_dollar_escapes_a_reference(written, meant):
 def test_a_users_token_cannot_name_the_services_variable():
     headers = {"Authorization": "Bearer " + ferrule.literal("${PATH}"), "X-Own": "${PATH}"}
     (spec,) = Source({"s": {"url": "https://a.test", "headers": headers}}).load().servers
-    launch = resolve(spec, Path.cwd(), HostOptions(), confine_cwd=False)
+    launch = Resolver(Path.cwd(), HostOptions()).resolve(spec, confine_cwd=False)
     assert launch.headers == {"Authorization": "Bearer ${PATH}", "X-Own": os.environ["PATH"]}

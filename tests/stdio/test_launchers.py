@@ -196,7 +196,7 @@ async def test_npx_is_kept_for_a_linked_folder(npx, tmp_path):
         ["--env-file", "empty.env", "demo"],
         ["demo", "psutil reads \r as a line feed"],
     ],
-    ids=["wrapper", "local", "option", "tag", "misread"],
+    ids=["wrapper", "local", "option", "misread"],
 )
 async def test_uvx_is_kept(uvx, tmp_path, args):
     write(tmp_path / "empty.env", "")
@@ -268,3 +268,11 @@ async def test_copies_that_fail_together_all_go_back_to_the_launcher(uvx, tmp_pa
 def test_other_servers_do_not_import_psutil():
     code = f"import sys, ferrule\nwith ferrule.connect_sync({config(p=puppet())}): assert 'psutil' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+async def test_a_failed_shortcut_says_nothing_of_the_servers_era(uvx, tmp_path, monkeypatch):
+    modern = SERVER.replace('"initialize": {', '"server/discover": {"supportedVersions": ["2026-07-28"], ')
+    monkeypatch.setitem(globals(), "SERVER", modern)
+    wheel(tmp_path)
+    async with running(uvx("demo", PRELUDE=f"if os.getppid() == {os.getpid()}: sys.exit(1)")) as next_start:
+        assert (await next_start())["pid"] != (await next_start())["pid"]

@@ -6,18 +6,16 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use ferrule_core::lock::Lock;
-use ferrule_core::rpc::{Caller, Connection, Outcome};
+use ferrule_core::rpc::{Caller, Connection, Outcome, QUICK};
 use pyo3::prelude::*;
 
-/// Waking an idle core takes longer than a quick server does. Watching for the reply instead is several times faster.
-const QUICK: Duration = Duration::from_micros(150);
 const SIGNAL_CHECKS: Duration = Duration::from_millis(50);
 
 static WAITING_THREADS: AtomicUsize = AtomicUsize::new(0);
 
 /// How long a lone call should watch for its reply; `None` unless this server has lately been quick.
 pub fn patience(connection: &Connection) -> Option<Duration> {
-    (connection.latency() < QUICK).then_some(QUICK)
+    connection.is_quick().then_some(QUICK)
 }
 
 pub fn spin_until(flag: &AtomicBool, patience: Duration) {

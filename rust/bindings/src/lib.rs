@@ -50,6 +50,8 @@ mod _core {
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         let py = module.py();
+        // The stub is the list of what is here.
+        module.delattr("__all__")?;
         if cfg!(unix) {
             let hooks = pyo3::types::PyDict::new(py);
             hooks.set_item("after_in_child", wrap_pyfunction!(super::after_fork, module)?)?;

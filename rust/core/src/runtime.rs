@@ -4,10 +4,10 @@ use std::io;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::{Builder, Handle, Runtime};
 
 use crate::lock::Lock;
 use crate::threads;
@@ -50,6 +50,14 @@ pub fn start() -> io::Result<&'static Runtime> {
 /// For code that runs after [`start`] has succeeded.
 pub fn get() -> &'static Runtime {
     start().expect("the system refused ferrule a thread or a descriptor")
+}
+
+/// Has a worker watch for the caller's next request for a moment. Waking it again would take a third of a quick call.
+pub(crate) fn linger() {
+    let (start, queue) = (Instant::now(), Handle::current().metrics());
+    while queue.global_queue_depth() == 0 && start.elapsed() < Duration::from_micros(30) {
+        thread::yield_now();
+    }
 }
 
 /// Changes at each `fork`. Whatever was made in an earlier generation belongs to the parent.

@@ -293,7 +293,7 @@ mod tests {
                 now = if stalled { now.max(start + back_at) } else { now } + Duration::from_millis(1);
                 engine.record(
                     &ticket,
-                    Ok(Reply { json: "{}".into(), is_error: false, complete: true, text: None }),
+                    Ok(Reply { json: "{}".into(), is_error: false, complete: true, ttl_ms: 0.0, text: None }),
                     now,
                 );
             } else if let Some(pause) = engine.pause(now) {

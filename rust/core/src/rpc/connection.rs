@@ -101,9 +101,9 @@ impl Connection {
         self.take_back(id, "cancelled by the caller");
     }
 
-    /// How long replies have lately taken, up to a millisecond.
-    pub fn latency(&self) -> Duration {
-        Duration::from_nanos(self.latency.load(Relaxed))
+    /// Whether replies have lately taken less than [`QUICK`].
+    pub fn is_quick(&self) -> bool {
+        Duration::from_nanos(self.latency.load(Relaxed)) < QUICK
     }
 
     pub fn stray(&self) -> Option<String> {
@@ -230,5 +230,7 @@ impl Connection {
     }
 }
 
+/// Waking an idle core takes longer than so quick a server does, so it pays to watch for its reply instead.
+pub const QUICK: Duration = Duration::from_micros(150);
 /// Round trips count as this at most, so that one slow call is soon forgotten.
 const SLOW: Duration = Duration::from_millis(1);

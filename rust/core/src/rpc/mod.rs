@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-pub use connection::Connection;
+pub use connection::{Connection, QUICK};
 pub(crate) use inbound::TOOLS_CHANGED;
 pub use repair::repair;
 pub use template::Template;

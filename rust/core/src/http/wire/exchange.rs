@@ -35,6 +35,9 @@ impl Link {
         if let Some(response) = rest {
             response.discard().await;
         }
+        if self.connection.is_quick() && self.state.lock().flights.is_empty() {
+            crate::runtime::linger();
+        }
     }
 
     /// None means that the answer will come on the HTTP+SSE stream. `rest` receives a stream that is still open.

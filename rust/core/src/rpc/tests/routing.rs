@@ -171,3 +171,24 @@ fn the_end_wakes_a_listener_and_hides_what_was_queued() {
     pair.receive(json!({"id": 1, "method": "roots/list"}));
     assert_eq!(pair.listen().try_recv(), Ok(None));
 }
+
+#[test]
+fn a_call_that_waits_its_turn_cannot_be_answered() {
+    let pair = Pair::new();
+    let (_first, waiting) = (pair.in_turn(Deadline::Never), pair.in_turn(Deadline::Never));
+    pair.reply(waiting.id);
+    pair.connection.close();
+    assert!(matches!(waiting.failure(), Failure::Lost { sent: false, .. }));
+}
+
+#[test]
+fn only_a_call_with_a_deadline_keeps_it_from_being_idle() {
+    let (pair, long) = (Pair::new(), std::time::Duration::from_secs(1000));
+    let (subscription, call) = (pair.call(), pair.in_turn(Deadline::FromNow(long)));
+    assert_eq!(pair.connection.close_if_idle(BRIEF), BRIEF);
+    pair.reply(call.id);
+    assert!(!pair.connection.close_if_idle(long).is_zero());
+    while !pair.connection.close_if_idle(BRIEF).is_zero() {}
+    assert!(matches!(subscription.failure(), Failure::Lost { .. }));
+    assert!(matches!(pair.call().failure(), Failure::Lost { sent: false, .. }));
+}
