@@ -201,7 +201,7 @@ class ResultBase:
 class Sender:
     """Sends one tool's calls on one connection.
 
-    Whatever is out of the ordinary goes to `otherwise`, with any outcome so far and the seconds that it took.
+    Whatever is out of the ordinary goes to `fallback`, with any outcome so far and the seconds that it took.
     """
 
     def __new__(
@@ -210,7 +210,7 @@ class Sender:
         template: Template,
         result_class: type[ResultBase],
         schema: object,
-        otherwise: Callable[[Any, Reply | Failure | None, float], Awaitable[ResultBase]],
+        fallback: Callable[[Any, Reply | Failure | None, float], Awaitable[ResultBase]],
     ) -> Sender: ...
     def send(self, call: CallBase, /) -> Awaitable[Any]: ...
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import ferrule
 from ferrule import Decision, DeniedError
 from ferrule._config import ApprovalBlock
-from ferrule._policy.authority import Authority, Rule
+from ferrule._policy.authority import Authority, Requirement
 from support import PUPPET, config, governed, puppet, servers, write
 
 TOML = f'kind = "mcp-stdio"\ncommand = {json.dumps(sys.executable)}\nargs = ["-S", {json.dumps(str(PUPPET))}]\n'
@@ -227,7 +227,7 @@ BLOCKS = st.builds(
 
 @given(POLICIES, st.lists(BLOCKS, max_size=3), BLOCKS)
 def test_one_more_block_never_loosens(own, blocks, another):
-    rank, rule = ["auto", "prompt", "deny"].index, Rule("c", policy=own)
+    rank, rule = ["auto", "prompt", "deny"].index, Requirement("c", policy=own)
     before = Authority(blocks=tuple(blocks)).policy("t", rule)
     assert rank(own) <= rank(before) <= rank(Authority(blocks=(*blocks, another)).policy("t", rule))
 

@@ -8,7 +8,6 @@ import pytest
 
 import ferrule
 from ferrule import Decision
-from ferrule._session.states import Action, Finding, Status, action
 from support import ROOT, alive, backend, config, governed, puppet, servers, until, write
 
 
@@ -20,9 +19,18 @@ def starts(mark):
     return [int(line) for line in mark.read_text().split()] if mark.exists() else []
 
 
-@pytest.mark.parametrize("state", Status)
-def test_in_every_state_a_change_replaces_and_a_removal_closes(state):
-    assert (action(state, Finding.CHANGED), action(state, Finding.REMOVED)) == (Action.REPLACE, Action.CLOSE)
+@pytest.mark.parametrize(("flags", "answer"), [((), Decision.SESSION), (("--exit=no",), True), ((), Decision.DENY)])
+def test_connected_failed_or_denied_a_change_is_asked_about_and_a_removal_closes(agent, approver, flags, answer):
+    approver.answer = answer
+    with ferrule.connect_sync(governed(agent, a=puppet(*flags)), approve=approver) as session:
+        approver.answer = Decision.SESSION
+        governed(agent, a=puppet("--changed"))
+        session.refresh()
+        assert (approver.connects(), session.diagnostics) == (["a", "a"], ())
+        running = pid(session, "a")
+        (agent / "agent/mcp/a.yaml").unlink()
+        session.refresh()
+        assert (session.tools, alive(running)) == ((), False)
 
 
 def test_a_failure_is_cached_for_30_seconds_and_then_only_that_server_is_retried(tmp_path, agent, approver, clock):

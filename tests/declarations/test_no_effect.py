@@ -2,7 +2,7 @@
 
 import pytest
 
-from ferrule._policy.authority import Authority, Rule
+from ferrule._policy.authority import Authority, Requirement
 
 SERVER = "command: x"
 
@@ -19,7 +19,7 @@ SERVER = "command: x"
 )
 def test_a_grants_exception_holds(load, grants, outcome):
     authority = Authority.from_files(load({"agent.yaml": f"capabilities: {{defaults: {grants}}}"}))
-    rule = Rule("mcp.call:a", needs_grant=True)
+    rule = Requirement("mcp.call:a", needs_grant=True)
     assert (authority.policy("a__write", rule) if authority.allows(rule) else "not granted") == outcome
 
 

@@ -23,7 +23,7 @@ class Call(CallBase):
 
     @staticmethod
     def checked(arguments: object, timeout: Any, meta: object) -> tuple[Arguments, float | None, Arguments | None]:
-        """The core asks this about all but a plain dict of arguments."""
+        """Validates a call's inputs. The core skips this for a plain dict with no timeout or meta."""
         if timeout is not None and (isinstance(timeout, str) or not hasattr(timeout, "__float__") or not timeout > 0):
             raise UsageError(f"a timeout must be a number of seconds above 0, not {timeout!r}")
         if taken := RESERVED_META.intersection(given := dict(_mapping("meta", meta))):
@@ -31,10 +31,11 @@ class Call(CallBase):
         return _mapping("arguments", arguments), timeout, given or None
 
     def wait(self, work: Coroutine[Any, Any, T]) -> Awaitable[T]:
+        """A stage awaits anything that may suspend through this, so that it also serves the blocking API."""
         return _blocked(work) if self.blocking else work
 
 
-#: A call's way from some point on to its answer.
+#: The rest of a pipeline: any stages that are left, and the tool.
 Handler = Callable[[Call], Awaitable[ToolResult]]
 
 

@@ -47,8 +47,10 @@ class Pipeline:
             # One question at a time, so that calls made together are all served by one SESSION answer.
             async with self._gate.turn(tool.server, tool.name):
                 if not tool._is_approved:
-                    rule = replace(tool._rule, note=f"{purpose} {tool._rule.note}".strip())
-                    decision = await self._gate.ask_to_call(tool.name, tool.server, rule, arguments, tool._aliases)
+                    requirement = replace(tool._requirement, note=f"{purpose} {tool._requirement.note}".strip())
+                    decision = await self._gate.ask_to_call(
+                        tool.name, tool.server, requirement, arguments, tool._aliases
+                    )
                     tool._is_approved = decision is not Decision.ONCE
             if self._is_unchanged(tool, find):
                 break
@@ -56,7 +58,7 @@ class Pipeline:
 
     def _must_ask(self, tool: Tool) -> bool:
         """Raises DeniedError where there is nothing to ask."""
-        asks = self._gate.needs_approval(tool.name, tool._rule, tool.server, tool.name, tool._aliases)
+        asks = self._gate.needs_approval(tool.name, tool._requirement, tool.server, tool.name, tool._aliases)
         return asks and not tool._is_approved
 
     def _is_unchanged(self, tool: Tool, find: Find) -> bool:

@@ -28,7 +28,7 @@ class Routes(dict[str, Handler]):
     def __missing__(self, name: str) -> Handler:
         pipeline = self._registry.pipeline
         if (tool := self.by_name.get(name)) is None or not pipeline.is_clear(tool):
-            return self._registry.call_slowly
+            return self._registry.call_uncompiled
         handler = self[name] = pipeline.compile(tool)
         return handler
 
@@ -37,7 +37,7 @@ class Routes(dict[str, Handler]):
         """Why each tool that no model is told of is not: `denied`, `app-only` or `task-only`."""
         denies = self._registry.gate.denies
         reasons = (
-            (tool.name, "denied" if denies(tool.name, tool._rule, tool._aliases) else tool._not_for_models)
+            (tool.name, "denied" if denies(tool.name, tool._requirement, tool._aliases) else tool._not_for_models)
             for tool in self.tools
         )
         return {name: reason for name, reason in reasons if reason}
@@ -72,7 +72,7 @@ class Registry:
         """Pass the gate ahead of the calls that one answer is to cover."""
         return await self.pipeline.permit(partial(self.find, name), arguments, purpose)
 
-    async def call_slowly(self, call: Call) -> ToolResult:
+    async def call_uncompiled(self, call: Call) -> ToolResult:
         """For a tool that needs an approval or a start first, or is not there."""
         for server in () if call.name in self.routes.by_name else self._may_have(call.name):
             await start_for(call, server)

@@ -17,6 +17,7 @@ from ferrule._cli.output import exit_code, say, show, show_json
 from ferrule._config import Declarations, ServerSpec
 from ferrule._config.options import HostOptions, load_options, source_of
 from ferrule._policy.approval import ApprovalRequest
+from ferrule._session.one_server import trust
 from ferrule._session.session import backend_of
 from ferrule._support import background
 from ferrule._support.audit import Reporter
@@ -84,7 +85,7 @@ async def _trust(source: str, names: tuple[str, ...], flags: dict[str, Any]) -> 
     declarations = backend_of(host.session(source)).source.load()
     for spec in _chosen(declarations, names):
         try:
-            tools = await backend_of(host.session(source)).trust(spec.id, accept)
+            tools = await background.run(trust(backend_of(host.session(source)), spec, declarations, accept))
             show(f"trusted {spec.id}; pinned tools: {', '.join(tools) or 'none'}")
         except FerruleError as error:
             say(f"not trusted: {error}")

@@ -1,4 +1,7 @@
-"""The one place that decides whether a failed request may be sent again: only if it provably did not run."""
+"""Whether a request that the core reports as failed may be sent again: only if it provably did not run.
+
+The tries that the HTTP client makes within one request are decided in the core's `http/resend.rs`.
+"""
 
 from __future__ import annotations
 

@@ -38,7 +38,7 @@ class Transport(ABC):
     async def started(self, connection: Connection) -> None:  # noqa: B027
         """Called once the server on a new connection has answered, before any call is sent to it."""
 
-    def has_other_way(self, connection: Connection | None) -> bool:
+    def may_retry(self, connection: Connection | None) -> bool:
         """Called when a start has failed, on this connection or before one. True means: `open` again."""
         return False
 

@@ -16,7 +16,7 @@ _CALL, _CONNECT = "tool.call:", "mcp.connect:"
 
 
 @dataclass(frozen=True, slots=True)
-class Rule:
+class Requirement:
     """What an action needs, before any approval block tightens it."""
 
     capability: str
@@ -31,8 +31,8 @@ class Rule:
 class Terms:
     """All of the authority that bears on one server. When it changes, the server is closed and asked about again."""
 
-    connect: Rule
-    call: Rule
+    connect: Requirement
+    call: Requirement
     grants: tuple[str, ...]
     connect_policy: Policy
     #: The policy of calls in general, under the key "", and of each tool that a block names.
@@ -64,19 +64,19 @@ class Authority:
             tuple(block for block in blocks if block != ApprovalBlock()),
         )
 
-    def allows(self, rule: Rule) -> bool:
-        return not rule.needs_grant or is_granted(rule.capability, self.grants)
+    def allows(self, requirement: Requirement) -> bool:
+        return not requirement.needs_grant or is_granted(requirement.capability, self.grants)
 
-    def policy(self, name: str, rule: Rule, aliases: Sequence[str] = ()) -> Policy:
-        """The strictest of the rule's own policy and each block's first match."""
+    def policy(self, name: str, requirement: Requirement, aliases: Sequence[str] = ()) -> Policy:
+        """The strictest of the requirement's own policy and each block's first match."""
         if not self.blocks:
-            return rule.policy
-        answers = [rule.policy]
+            return requirement.policy
+        answers = [requirement.policy]
         # A server chooses its own names, so an entry for one of those can only tighten.
         for block, names in product(self.blocks, {(name,), (name, *aliases)}):
             by_name = _entry_for(block.tools, names)
-            for capabilities in ([rule.capability], [f"tool.call:{each}" for each in names]):
-                match = by_name or _entry_for(block.capabilities, capabilities) or block.risks.get(rule.risk)
+            for capabilities in ([requirement.capability], [f"tool.call:{each}" for each in names]):
+                match = by_name or _entry_for(block.capabilities, capabilities) or block.risks.get(requirement.risk)
                 answers.append(match or block.default or "auto")
         return max(answers, key=_STRICTNESS.index)
 
@@ -85,17 +85,17 @@ class Authority:
         gated = self.governed or spec.always_gated
         written = spec.approval_policy != "prompt" or "approval_policy" in spec.lines
         declared = spec.approval_policy if gated or written else "auto"
-        call = Rule(spec.capability, spec.risk, declared, gated)
+        call = Requirement(spec.capability, spec.risk, declared, gated)
         # A declaration cannot approve its own launch.
         to_connect: Policy = "deny" if declared == "deny" else "auto" if consented and not gated else "prompt"
-        connect = Rule(f"mcp.connect:{spec.id}", spec.risk, to_connect, gated)
+        connect = Requirement(f"mcp.connect:{spec.id}", spec.risk, to_connect, gated)
         entries = self._tool_entries() if self.blocks else []
         names = {name for name, _ in entries if ":" not in name}
         named = sorted(name for name in names if not spec.prefixed or name.startswith(server_prefix(spec)))
         return Terms(
             connect,
             call,
-            tuple(rule.capability for rule in (connect, call) if gated and self.allows(rule)),
+            tuple(requirement.capability for requirement in (connect, call) if gated and self.allows(requirement)),
             self.policy(connect.capability, connect),
             tuple((name, self.policy(name, call)) for name in ("", *named)),
             tuple(each for each in entries if each[0] not in named and could_name(each[0], spec)),

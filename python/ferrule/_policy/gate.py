@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from typing import Any, NoReturn
 
 from ferrule._policy.approval import ApprovalRequest, Approver, Decision, approve_all
-from ferrule._policy.authority import Authority, Rule
+from ferrule._policy.authority import Authority, Requirement
 from ferrule._support import background
 from ferrule._support.audit import Reporter
 from ferrule.errors import DeniedError, UsageError
@@ -38,33 +38,43 @@ class Gate:
         """Whether the running code is the approver's own, in the middle of one of this gate's questions."""
         return self._question is not None and self._question in _questions.get()
 
-    def denies(self, name: str, rule: Rule, aliases: Sequence[str] = ()) -> bool:
-        return not self.authority.allows(rule) or self.authority.policy(name, rule, aliases) == "deny"
+    def denies(self, name: str, requirement: Requirement, aliases: Sequence[str] = ()) -> bool:
+        return not self.authority.allows(requirement) or self.authority.policy(name, requirement, aliases) == "deny"
 
     def needs_approval(
-        self, name: str, rule: Rule, server: str | None, tool: str | None = None, aliases: Sequence[str] = ()
+        self,
+        name: str,
+        requirement: Requirement,
+        server: str | None,
+        tool: str | None = None,
+        aliases: Sequence[str] = (),
     ) -> bool:
         """Raises DeniedError for a missing grant or a `deny`, which no approver can override."""
-        if not self.authority.allows(rule):
+        if not self.authority.allows(requirement):
             fix = "add it under capabilities.defaults in agent.yaml"
-            self._deny(f"the capability {rule.capability} is not granted; {fix}", server, tool)
-        if rule.policy == "deny":
+            self._deny(f"the capability {requirement.capability} is not granted; {fix}", server, tool)
+        if requirement.policy == "deny":
             self._deny(f"{name} is set to deny, by its approval_policy", server, tool)
-        policy = self.authority.policy(name, rule, aliases)
+        policy = self.authority.policy(name, requirement, aliases)
         if policy == "deny":
             cause = f"{name} is set to deny, by an approval block in agent.yaml or the host options"
             self._deny(f"{cause}; to allow it, put `{name}: auto` under that block's tools", server, tool)
-        return policy == "prompt" or (server is None and self._was_loosened(name, rule, aliases))
+        return policy == "prompt" or (server is None and self._was_loosened(name, requirement, aliases))
 
     async def ask_to_call(
-        self, name: str, server: str | None, rule: Rule, arguments: Mapping[str, Any], aliases: Sequence[str]
+        self,
+        name: str,
+        server: str | None,
+        requirement: Requirement,
+        arguments: Mapping[str, Any],
+        aliases: Sequence[str],
     ) -> Decision:
         """The caller holds the `turn`."""
-        loosened = server is None and self._was_loosened(name, rule, aliases)
-        note = "; ".join(filter(None, (rule.note, _LOOSENED if loosened else "")))
+        loosened = server is None and self._was_loosened(name, requirement, aliases)
+        note = "; ".join(filter(None, (requirement.note, _LOOSENED if loosened else "")))
         summary = f"call {name}" + (f" on {server}" if server else "") + (f" ({note})" if note else "")
         request = ApprovalRequest(
-            kind="call", server=server, tool=name, arguments=arguments, risk=rule.risk, summary=summary
+            kind="call", server=server, tool=name, arguments=arguments, risk=requirement.risk, summary=summary
         )
         return await self._ask(request, f": {_LOOSENED}" if loosened else ", or set its policy to auto")
 
@@ -77,12 +87,12 @@ class Gate:
             self._deny("the approver needs this, and cannot be asked about it before it has answered", server, tool)
         return self._prompting
 
-    def _was_loosened(self, name: str, rule: Rule, aliases: Sequence[str]) -> bool:
+    def _was_loosened(self, name: str, requirement: Requirement, aliases: Sequence[str]) -> bool:
         """A server is asked about again when its authority changes. A tool without one has only its calls to ask at."""
         if (opening := self.opening) is None or opening == self.authority:
             return False
-        then, now = (authority.policy(name, rule, aliases) for authority in (opening, self.authority))
-        return not opening.allows(rule) or then not in ("auto", now)
+        then, now = (authority.policy(name, requirement, aliases) for authority in (opening, self.authority))
+        return not opening.allows(requirement) or then not in ("auto", now)
 
     async def _put(self, approver: Approver, request: ApprovalRequest) -> object:
         self._question = object()
@@ -114,7 +124,7 @@ class Gate:
         return decision
 
     def _deny(self, reason: str, server: str | None, tool: str | None) -> NoReturn:
-        # The catalog reports a connect's refusal, along with those that are not the gate's.
+        # A server's entry reports a refused connect, along with those that are not the gate's.
         if tool is not None:
             self.reporter.report("denied", server, tool, reason=reason)
         raise DeniedError(reason, server=server)

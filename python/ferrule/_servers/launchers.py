@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ferrule._config.launch import Launch
+from ferrule._support.stamps import stamp
 
 _SUBCOMMANDS = {"npx": (), "npm": ("exec",), "uvx": (), "uv": ("tool", "run")}
 #: Other options may ask for work at every start, as `--env-file` and `--refresh` do, or for a shell command.
@@ -37,16 +38,15 @@ class Shortcut:
         self._stamps = self._read_stamps()
 
     def is_current(self) -> bool:
-        with suppress(OSError):
-            return self._read_stamps() == self._stamps
-        return False
+        return self._read_stamps() == self._stamps
 
-    def _read_stamps(self) -> dict[Path, tuple[int, int]]:
+    def _read_stamps(self) -> dict[Path, object]:
         paths = [self._program]
         if self._program.match("archive-v*/*/bin/*"):
             # uv upgrades by linking to a new environment from here, and leaves the old one as it was.
             paths += self._program.parents[3].glob("environments-v*/*")
-        return {path: ((stat := path.stat()).st_ino, stat.st_mtime_ns) for path in paths}
+        # Without the ctime, which each new hard link to a cached file changes.
+        return {path: (stamp(path) or ())[:3] for path in paths}
 
 
 def find_shortcut(launch: Launch, pid: int) -> Shortcut | None:

@@ -20,7 +20,7 @@ class StdioTransport(Transport):
 
     def __init__(self, spec: ServerSpec, launch: Launch, options: HostOptions) -> None:
         super().__init__(spec, launch, options)
-        self._should_look = is_launcher(launch)
+        self._should_resolve = is_launcher(launch)
         self._shortcut: Shortcut | None = None
         #: Once a shortcut has failed none is taken again, so that a second try is sure to use the launcher.
         self._shortcut_failed = False
@@ -31,44 +31,42 @@ class StdioTransport(Transport):
         if self._shortcut is not None and not self._shortcut_failed:
             if self._shortcut.is_current():
                 with suppress(ConnectError):
-                    connection = await self._spawn(self._shortcut.launch)
+                    connection = await spawn(self.spec.id, self._shortcut.launch, self.options)
                     self._unproven.add(connection.pid)
                     return connection
-            self._shortcut, self._should_look = None, True
-        return await self._spawn(self.launch)
+            self._shortcut, self._should_resolve = None, True
+        return await spawn(self.spec.id, self.launch, self.options)
 
     async def started(self, connection: Connection) -> None:
         if connection.pid in self._unproven:
             self._unproven.remove(connection.pid)
-        elif self._should_look and connection.pid is not None:
-            self._should_look = False
+        elif self._should_resolve and connection.pid is not None:
+            self._should_resolve = False
             with suppress(FerruleError):  # There is no thread to be had.
                 self._shortcut = await background.in_thread(find_shortcut, self.launch, connection.pid)
 
-    def has_other_way(self, connection: Connection | None) -> bool:
+    def may_retry(self, connection: Connection | None) -> bool:
         if connection is None or connection.pid not in self._unproven:
             return False
         self._unproven.remove(connection.pid)
         self._shortcut_failed = True
         return True
 
-    async def _spawn(self, launch: Launch) -> Connection:
-        limits = self.options.limits
-        assert launch.command is not None and launch.cwd is not None
-        spawning = Connection.spawn(
-            self.spec.id,
-            (launch.command, launch.args),
-            launch.env,
-            launch.cwd,
-            f"{self.options.home}/logs/mcp-stderr.log",
-            (limits.max_message_bytes, limits.max_json_depth),
-        )
-        try:
-            return await spawning
-        except OSError as error:
-            raise ConnectError(f"cannot start {launch.command}: {error}", server=self.spec.id) from None
-        except asyncio.CancelledError:
-            # A launch cannot be called off, and whoever cancels counts on no process being left.
-            with suppress(OSError, asyncio.InvalidStateError):
-                await (await spawning).close()
-            raise
+
+async def spawn(label: str, launch: Launch, options: HostOptions) -> Connection:
+    """Every process that speaks JSON-RPC to the host starts here."""
+    assert launch.command is not None and launch.cwd is not None
+    log, limits = (
+        f"{options.home}/logs/mcp-stderr.log",
+        (options.limits.max_message_bytes, options.limits.max_json_depth),
+    )
+    spawning = Connection.spawn(label, (launch.command, launch.args), launch.env, launch.cwd, log, limits)
+    try:
+        return await spawning
+    except OSError as error:
+        raise ConnectError(f"cannot start {launch.command}: {error}", server=label) from None
+    except asyncio.CancelledError:
+        # A launch cannot be called off, and whoever cancels counts on no process being left.
+        with suppress(OSError, asyncio.InvalidStateError):
+            await (await spawning).close()
+        raise

@@ -78,7 +78,7 @@ class Server:
         self._handshake = Handshake(transport, client.capabilities)
         self._is_copy, self._lists_tools = False, True
         self._starting: asyncio.Task[Link] | None = None
-        self._attending: asyncio.Task[None] | None = None
+        self._listening: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._refusal: FerruleError | None = None
         self._started_at = self._backoff = 0.0
@@ -96,6 +96,11 @@ class Server:
         """Set while it is running."""
         return link.connection if (link := self.link) is not None and link.connection.ending is None else None
 
+    @property
+    def is_asleep(self) -> bool:
+        """Whether its tools are those of an earlier run: it is LISTED or IDLE, or has not yet come up from that."""
+        return self.link is None
+
     async def start(self) -> Link:
         """From any loop. It does nothing to a server that is running."""
         try:
@@ -103,7 +108,7 @@ class Server:
                 return link
         except Failure as failure:
             raise translate(failure, self.spec.id, "a request") from None
-        return await background.run(self._start_once())
+        return await background.run(self.outcome_of())
 
     async def relist(self) -> None:
         """Read the tools again now, from any loop."""
@@ -116,24 +121,21 @@ class Server:
 
     def begin(self) -> asyncio.Task[Link]:
         """On the background loop: have it start, unless it is starting or running. All who wait share the one task."""
-        if self._starting is None or (self._starting.done() and self.connection is None):
+        if self._starting is None or (self.state is not State.STARTING and self.connection is None):
             self._starting = background.start(self._start())
             self._become(State.STARTING)
             if self.state is State.CLOSED:
                 self._starting.cancel()
         return self._starting
 
-    async def outcome_of(self, start: asyncio.Task[Link]) -> Link:
-        """Leaving does not stop the start."""
-        if not start.done():
+    async def outcome_of(self, start: asyncio.Task[Link] | None = None) -> Link:
+        """By default, of the start that `begin` gives. Leaving does not stop it."""
+        if not (start := start or self.begin()).done():
             await asyncio.wait([start])
         if start.cancelled() or self.state is State.CLOSED:
             closed = "this server was closed: its session ended, or its declaration changed"
             raise (self._refusal or UsageError(closed, server=self.spec.id)).with_traceback(None)
         return start.result()
-
-    async def _start_once(self) -> Link:
-        return await self.outcome_of(self.begin())
 
     async def _settled_link(self) -> Link | None:
         if self._starting is not None:
@@ -153,8 +155,9 @@ class Server:
                 await self._handshake.connection.close()
             # A person who is signing in is under no connect timeout, and holds no slot.
             self.link = link = await self.client.signed_in(self.transport, self._discover)
-        except FerruleError as error:
-            self._reporter.failure(self.spec.id, error)
+        except BaseException as error:
+            if isinstance(error, FerruleError):
+                self._reporter.failure(self.spec.id, error)
             self._become(State.FAILED)
             raise
         self.epoch += 1
@@ -178,7 +181,7 @@ class Server:
                 async with asyncio.timeout(self.spec.connect_timeout_seconds):
                     link = await self._open()
                     self.start_seconds = time.monotonic() - self._started_at
-                    self._attending = background.start(self._attend(link))
+                    self._listening = background.start(self._listen(link))
                     if self._lists_tools:
                         await self.tools.read(link)
                         self.list_seconds = time.monotonic() - self._started_at - self.start_seconds
@@ -197,7 +200,7 @@ class Server:
         try:
             link = await self._handshake.open()
         except (Failure, ConnectError):
-            if not self.transport.has_other_way(self._handshake.connection):
+            if not self.transport.may_retry(self._handshake.connection):
                 raise
             # That failure says nothing of the server's era.
             self._handshake.legacy = legacy
@@ -234,7 +237,8 @@ class Server:
             if left := seconds if self.users else link.connection.close_if_idle(seconds):
                 self._after(left, self._stop_if_idle, link, seconds)
             else:
-                self.state, self.link, self._started_at = State.IDLE, None, 0
+                self._become(State.IDLE)
+                self.link, self._started_at = None, 0
                 self.on_start_or_stop()
 
     def _connect_error(self, error: Exception) -> FerruleError:
@@ -260,10 +264,10 @@ class Server:
             stderr=connection.stderr if connection else "",
         )
 
-    async def _attend(self, link: Link) -> None:
+    async def _listen(self, link: Link) -> None:
         await listen(link, self.client, self._notified)
         if self.state is State.READY and self.link is link:
-            self.state = State.FAILED
+            self._become(State.FAILED)
         if ending := link.connection.ending:
             self._reporter.report("exited", self.spec.id, reason=ending.reason, status=ending.exit_status)
 
@@ -282,7 +286,7 @@ class Server:
             task.cancel()
         if self._handshake.connection is not None:
             await self._handshake.connection.close()
-        if unfinished := [task for task in (*running, self._attending) if task is not None and not task.done()]:
+        if unfinished := [task for task in (*running, self._listening) if task is not None and not task.done()]:
             await asyncio.wait(unfinished)
         if self.transport.auth is not None:
             await self.transport.auth.settle()

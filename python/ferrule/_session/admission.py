@@ -25,25 +25,25 @@ class Admission:
         #: None where there is no record, and no approver who could care what the files hold.
         self.trust: Trust | None = None
         #: The last question was answered with ALWAYS.
-        self.remember = False
+        self.should_store = False
         #: It was admitted by its record, and by no approver.
         self.rests_on_trust = False
         #: Somebody approved these very files, so that no others may run in their place.
         self.binds_files = False
-        self._spec, self._rule, self._context = spec, terms.connect, context
+        self._spec, self._requirement, self._context = spec, terms.connect, context
         #: What the approver has allowed for the whole session.
         self._approved: list[object] = []
 
     async def launch(self, declarations: Declarations, store: TrustStore, resolver: Resolver) -> Launch:
         """Until the approval no variable is read; nothing starts here at all."""
-        spec, rule, options, gate = self._spec, self._rule, self._context.options, self._context.gate
-        self.trust, self.remember, self.rests_on_trust = None, False, False
+        spec, requirement, options, gate = self._spec, self._requirement, self._context.options, self._context.gate
+        self.trust, self.should_store, self.rests_on_trust = None, False, False
         if spec.unsupported:
             raise ConnectError(spec.unsupported, server=spec.id)
-        asks = gate.needs_approval(rule.capability, rule, spec.id)
+        asks = gate.needs_approval(requirement.capability, requirement, spec.id)
         if spec.args and spec.env:
             register_literals(spec)
-        confined = rule.needs_grant and not works_in_snapshot(spec, declarations, options.workspace)
+        confined = requirement.needs_grant and not works_in_snapshot(spec, declarations, options.workspace)
         preview = resolver.preview(spec, confine_cwd=confined)
         if store.snapshot and preview.cwd:
             refuse_origin(spec, store.snapshot, preview.cwd, Expander(store.root, options.workspace))
@@ -102,7 +102,7 @@ class Admission:
             summary += f" (edited since it was approved: {', '.join(trust.edited_meanwhile)})"
         request = ApprovalRequest(kind="connect", server=spec.id, risk=spec.risk, summary=summary, changes=changes)
         decision = await self._context.gate.permit_connect(request, store.command)
-        self.remember, self.rests_on_trust = decision is Decision.ALWAYS, False
+        self.should_store, self.rests_on_trust = decision is Decision.ALWAYS, False
         if decision is Decision.SESSION:
             self._approved.append((subject.summary, facts))
 

@@ -5,33 +5,34 @@ from __future__ import annotations
 import asyncio
 import atexit
 import os
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from ferrule._calls.call import Call
 from ferrule._calls.tool import Tool
-from ferrule._config import Declarations, Source
+from ferrule._config import Declarations, ServerSpec, Source
+from ferrule._config.launch import Resolver
 from ferrule._config.options import source_of
 from ferrule._mcp.failures import FORKED
 from ferrule._mcp.results import ToolResult
-from ferrule._servers.pool import Lease, Pool
+from ferrule._policy.authority import Authority
+from ferrule._servers.lease import Lease
+from ferrule._servers.pool import Pool
 from ferrule._session.catalog import Catalog
 from ferrule._session.context import Context
 from ferrule._session.diagnostics import Diagnostic
-from ferrule._session.entry import Entry
+from ferrule._session.entry import Entry, Status
 from ferrule._session.local import LocalTools
-from ferrule._session.states import Status
 from ferrule._support import background
 from ferrule._tools import subagent
+from ferrule._trust.store import TrustStore
 from ferrule.errors import ConnectError, DeniedError, UsageError
 
 if TYPE_CHECKING:
-    from ferrule._mcp.oauth import Authoriser
     from ferrule.agent._loop import Agent, Answer, RunOptions
-
-T = TypeVar("T")
 
 _open: set[Backend] = set()
 
@@ -100,33 +101,21 @@ class Backend:
             await self.close()
             raise
 
-    async def trust(self, server: str, accept: Callable[[Mapping[str, str]], Awaitable[bool]]) -> list[str]:
-        """In place of `open`: ask about one server, start it, and pin its tools. `accept` is shown any that changed."""
-
-        async def pin(entry: Entry) -> list[str]:
-            await entry.connect()
-            if entry.status is not Status.READY:
+    @asynccontextmanager
+    async def admitted(self, spec: ServerSpec, declarations: Declarations, *, consented: bool) -> AsyncIterator[Entry]:
+        """In place of `open`, on the background loop: one server that has passed the gate, and has not started."""
+        self._mark_open()
+        options, authority = self.options, Authority.of(declarations, self.options)
+        self._context.gate.authority = authority
+        entry = Entry(spec, authority.terms(spec, consented=consented), self._context, lambda: None)
+        self._catalog.entries[spec.id] = entry
+        try:
+            store, resolver = TrustStore(options.home, declarations), Resolver(declarations.root, options)
+            if not await entry.admit(declarations, store, resolver):
                 raise entry.diagnostics[0].error
-            # What is pinned is what was shown, whatever the server lists while the question is open.
-            tools = entry.selected()
-            if entry.withheld and not await accept(dict(entry.withheld)):
-                raise DeniedError("its changed tools stay withheld", server=server)
-            entry.remember(tools)
-            return list(tools)
-
-        return await self._alone(server, pin, consented=False)
-
-    async def log_in(self, server: str, scopes: Sequence[str]) -> None:
-        """In place of `open`. It ends by connecting, so that a token which the server refuses is no success."""
-
-        async def sign_in(entry: Entry) -> None:
-            await _authoriser(entry).sign_in(self._context.client.open_login, scopes=scopes)
-            await entry.server.start()
-
-        await self._alone(self._remote(server), sign_in)
-
-    async def log_out(self, server: str) -> bool:
-        return await self._alone(self._remote(server), lambda entry: _authoriser(entry).sign_out())
+            yield entry
+        finally:
+            await self.close()
 
     def check_connected(self) -> None:
         """Raises if servers are declared, and every one was skipped."""
@@ -144,8 +133,8 @@ class Backend:
 
     async def keep_subagent(self, tool: Tool) -> Backend:
         """Open a subagent's session for all of its calls, which would otherwise each have their own."""
-        folder = Path(tool._origin)
-        child = self._kept[folder] = self._child(folder)
+        assert isinstance(tool, subagent.SubagentTool)
+        child = self._kept[tool._folder] = self._child(tool._folder)
         await child.open()
         return child
 
@@ -172,24 +161,6 @@ class Backend:
         closing = (self._catalog.close(), *(child._close() for child in tuple(self._children)))
         await asyncio.wait(map(background.start, closing))
         _open.discard(self)
-
-    async def _alone(self, server: str, work: Callable[[Entry], Awaitable[T]], *, consented: bool = True) -> T:
-        """Do some work with one server, which passes the gate first. No other is started."""
-
-        async def run() -> T:
-            return await work(await self._catalog.admit_alone(server, consented=consented))
-
-        self._mark_open()
-        try:
-            return await background.run(run())
-        finally:
-            await self.close()
-
-    def _remote(self, server: str) -> str:
-        remote = [spec.id for spec in self.source.load().servers if spec.enabled and spec.url is not None]
-        if server not in remote:
-            raise UsageError(f"no enabled remote server is named {server!r}; there are: {', '.join(remote) or 'none'}")
-        return server
 
     def _mark_open(self) -> None:
         background.loop()
@@ -220,12 +191,6 @@ class Backend:
     def _check_process(self) -> None:
         if self._pid != os.getpid():
             raise UsageError(FORKED)
-
-
-def _authoriser(entry: Entry) -> Authoriser:
-    if (auth := entry.server.transport.auth) is None:
-        raise UsageError("its declaration has credentials of its own; remove them to use OAuth", server=entry.spec.id)
-    return auth
 
 
 @atexit.register

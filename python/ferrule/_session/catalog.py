@@ -1,4 +1,4 @@
-"""Keeps a session's servers and tools in step with its files. All but `is_current` runs on the background loop."""
+"""Keeps a session's servers and tools in step with its files. What is async here runs on the background loop."""
 
 from __future__ import annotations
 
@@ -20,11 +20,10 @@ from ferrule._servers.supervisor import Server, State
 from ferrule._session.consent import Consent
 from ferrule._session.context import Context
 from ferrule._session.diagnostics import Diagnostic
-from ferrule._session.entry import Entry
+from ferrule._session.entry import Entry, Status
 from ferrule._session.local import LocalTools
 from ferrule._session.missing import has_prefix_of, why_missing
 from ferrule._session.remarks import approval_remarks
-from ferrule._session.states import Action, Finding, Status, action
 from ferrule._support import audit as events
 from ferrule._support import background
 from ferrule._support.stamps import stamp
@@ -58,12 +57,9 @@ class Catalog:
         self._watching: asyncio.TimerHandle | None = None
         #: No server's list goes out of date before this.
         self._lists_expire = math.inf
-        self._lazy = context.options.lazy
-        #: Which servers a refresh connects.
-        self._wanted: Callable[[ServerSpec], bool] = lambda spec: True
         self._was_opened = False
         self.diagnostics: Callable[[], tuple[Diagnostic, ...]] = tuple
-        self._idle_secrets: list[list[Secret]] = []
+        self._unlaunched_secrets: list[list[Secret]] = []
 
     def tools(self) -> tuple[Tool, ...]:
         if not self._was_opened:
@@ -85,8 +81,8 @@ class Catalog:
         """Whether a refresh would do nothing. Safe on any thread."""
         if self.closed or self._refreshing.locked() or not self._loaded or self._problems or self._clashes:
             return False
-        idle = all(action(entry.status, entry.finding()) is Action.KEEP for entry in tuple(self.entries.values()))
-        return idle and time.monotonic() < self._lists_expire and not self._was_edited()
+        is_settled = not any(entry.is_due or entry.has_new_trust for entry in tuple(self.entries.values()))
+        return is_settled and time.monotonic() < self._lists_expire and not self._was_edited()
 
     def freeze(self) -> None:
         for entry in self.entries.values():
@@ -101,15 +97,12 @@ class Catalog:
 
     async def open_for(self, tool: str) -> None:
         """Connect the server whose prefix the name has; failing that, those without one; and last, for advice, all."""
-        self._wanted, self._lazy = lambda spec: has_prefix_of(spec, tool), False
-        await self.refresh()
-        is_prefixed = any(self._wanted(entry.spec) for entry in self.entries.values())
-        self._lazy = True
+        await self.refresh(lambda spec: has_prefix_of(spec, tool), lazy=False)
+        is_prefixed = any(has_prefix_of(entry.spec, tool) for entry in self.entries.values())
         for wanted in (lambda spec: not spec.prefixed, lambda spec: spec.prefixed and not is_prefixed):
             if tool in self.registry.routes.by_name or type(self._why_missing(tool)) is not UnknownToolError:
                 break
-            self._wanted = wanted
-            await self.refresh()
+            await self.refresh(wanted, lazy=True)
             # The call's arguments are typed by its schema, which has to be the live one.
             await self.verify([tool])
         if tool not in self.registry.routes.by_name:
@@ -121,22 +114,8 @@ class Catalog:
         await asyncio.gather(*(entry.connect() for entry in self._unverified(None) if tools is None or entry in owners))
         self._publish()
 
-    async def admit_alone(self, server: str, *, consented: bool) -> Entry:
-        """One server, whatever else is declared. Raises why it was not admitted."""
-        declarations, options = self._source.load(), self._context.options
-        if (spec := next((each for each in declarations.servers if each.id == server and each.enabled), None)) is None:
-            raise UsageError("it is no longer declared", server=server)
-        authority = self._context.gate.authority = Authority.of(declarations, options)
-        entry = self.entries[server] = Entry(
-            spec, authority.terms(spec, consented=consented), self._context, lambda: None
-        )
-        if not await entry.admit(
-            declarations, TrustStore(options.home, declarations), Resolver(declarations.root, options)
-        ):
-            raise entry.diagnostics[0].error
-        return entry
-
-    async def refresh(self) -> None:
+    async def refresh(self, wanted: Callable[[ServerSpec], bool] = lambda spec: True, lazy: bool | None = None) -> None:
+        """Only the servers that are `wanted` connect. `lazy` replaces the host option."""
         async with self._turn():
             if self.closed:
                 raise UsageError(CLOSED)
@@ -145,10 +124,10 @@ class Catalog:
                 while not settled and not self.closed:
                     if not self._loaded or self._was_edited():
                         await self._reload()
-                    settled = await self._attend()
+                    settled = await self._reconcile(wanted, self._context.options.lazy if lazy is None else lazy)
                 await self._renew_lists()
             finally:
-                self._hide_idle_secrets()
+                self._hide_unlaunched_secrets()
                 self._publish()
                 self._watch_trust()
                 events.flush()
@@ -171,11 +150,11 @@ class Catalog:
             await asyncio.wait(self._closing)
         events.flush()
 
-    def _hide_idle_secrets(self) -> None:
+    def _hide_unlaunched_secrets(self) -> None:
         """A model may read the declaration of a server that is disabled or has failed. A launch hides its own."""
         ready = {name for name, entry in self.entries.items() if entry.status is Status.READY}
         servers = self.declarations.servers if self._was_opened else ()
-        self._idle_secrets = [register_literals(spec) for spec in servers if spec.id not in ready]
+        self._unlaunched_secrets = [register_literals(spec) for spec in servers if spec.id not in ready]
 
     def _turn(self) -> asyncio.Lock:
         if self._refreshing.locked() and self._context.gate.is_answering:
@@ -228,13 +207,9 @@ class Catalog:
         specs = {spec.id: spec for spec in declarations.servers if spec.enabled}
         terms = {name: consent.terms(spec, authority) for name, spec in specs.items()}
 
-        def finding(name: str, entry: Entry) -> Finding:
-            if name not in specs:
-                return Finding.REMOVED
-            return Finding.SAME if (entry.spec, entry.terms) == (specs[name], terms[name]) else Finding.CHANGED
-
-        actions = {name: action(entry.status, finding(name, entry)) for name, entry in self.entries.items()}
-        self._retire(name for name, due in actions.items() if due in (Action.REPLACE, Action.CLOSE))
+        # A change to a declaration, or to its authority, forgets every approval of it.
+        now = {name: (spec, terms[name]) for name, spec in specs.items()}
+        self._retire(name for name, entry in self.entries.items() if (entry.spec, entry.terms) != now.get(name))
         self.entries = {
             name: self.entries.get(name) or Entry(spec, terms[name], self._context, self._publish)
             for name, spec in specs.items()
@@ -262,21 +237,20 @@ class Catalog:
             return replace(declarations, manifest=manifest, servers=(), wasm=(), subagents=())
         return replace(declarations, servers=tuple(spec for spec in declarations.servers if spec.path not in broken))
 
-    async def _attend(self) -> bool:
-        """Do what the table asks for each server whose files are as they were. False if they must be read again."""
+    async def _reconcile(self, wanted: Callable[[ServerSpec], bool], lazy: bool) -> bool:
+        """Connect the servers that are due. False if the files must be read again."""
         for entry in self.entries.values():
-            if action(entry.status, entry.finding()) is Action.RECHECK:
+            if entry.status is Status.READY and entry.has_new_trust:
                 entry.recheck()
-        due = [entry for entry in self.entries.values() if action(entry.status, entry.finding()) is Action.CONNECT]
-        due = [entry for entry in due if self._wanted(entry.spec)]
+        due = [entry for entry in self.entries.values() if entry.is_due and wanted(entry.spec)]
         if self._problems:
             await asyncio.gather(*(entry.close() for entry in due))
         elif due:
             self._publish()
-            return await self._connect(due)
+            return await self._connect(due, lazy)
         return True
 
-    async def _connect(self, entries: list[Entry]) -> bool:
+    async def _connect(self, entries: list[Entry], lazy: bool) -> bool:
         """Questions are asked one after another, while the servers already admitted connect."""
         store = TrustStore(self._context.options.home, self.declarations)
         manifest = self.declarations.manifest.path
@@ -292,7 +266,7 @@ class Catalog:
                 break
             if admitted:
                 entry.server.on_start_or_stop = partial(self._started_or_stopped, entry.server)
-                if not (self._lazy and entry.offer_unstarted()):
+                if not (lazy and entry.offer_unstarted()):
                     starts[entry] = entry.server.begin()
                     await asyncio.sleep(0)
         for entry, start in starts.items():
@@ -329,7 +303,7 @@ class Catalog:
     def _unverified(self, name: str | None) -> list[Entry]:
         """Those whose tools are from a stored listing. With a `name`: the one that has it, or any that may have now."""
         ready = (entry for entry in tuple(self.entries.values()) if entry.status is Status.READY)
-        entries = [entry for entry in ready if entry.server.link is None and entry.server.state is not State.IDLE]
+        entries = [entry for entry in ready if entry.server.is_asleep and entry.server.state is not State.IDLE]
         if name is None or name in self.registry.routes.by_name:
             return [entry for entry in entries if name is None or name in entry.tools]
         return [entry for entry in entries if not entry.spec.prefixed or has_prefix_of(entry.spec, name)]

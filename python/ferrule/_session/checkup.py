@@ -15,8 +15,8 @@ from ferrule._config.names import safe_name
 from ferrule._config.options import HostOptions, source_of
 from ferrule._config.variables import Expander
 from ferrule._config.wasm import WasmSpec, read_wasm
-from ferrule._policy.authority import Authority, Rule
-from ferrule._policy.idle_entries import Target, fixed_targets, idle_entries
+from ferrule._policy.authority import Authority, Requirement
+from ferrule._policy.ineffective import Target, fixed_targets, ineffective_entries
 from ferrule._trust.snapshots import refuse_origin, works_in_snapshot
 from ferrule.errors import ConnectError, DeclarationError, DeniedError, Problem
 
@@ -80,33 +80,36 @@ def _check(
 
 def _check_entries(declared: Declarations, components: list[WasmSpec], authority: Authority, checkup: Checkup) -> None:
     targets = [target for spec in declared.servers for target in fixed_targets(spec, authority)]
-    targets += (Target("", Rule(grant)) for component in components for grant in component.capabilities)
+    targets += (Target("", Requirement(grant)) for component in components for grant in component.capabilities)
     targets += (
-        Target(safe_name(each.name), Rule(f"agents.spawn:{each.name}"), (each.name,)) for each in declared.subagents
+        Target(safe_name(each.name), Requirement(f"agents.spawn:{each.name}"), (each.name,))
+        for each in declared.subagents
     )
-    for key, message in idle_entries(declared.manifest, authority, targets, declared.servers):
+    for key, message in ineffective_entries(declared.manifest, authority, targets, declared.servers):
         # Any other may be about a Python function or a WASM export, or be another program's.
         is_certain = "__" in key or key.startswith(("mcp.", "wasm.", "agents.")) or "no effect" in message
         (checkup.problems if is_certain else checkup.notes).append(Problem(message, declared.manifest.path))
 
 
 def _missing_grants(declared: Declarations, components: list[WasmSpec], authority: Authority) -> Iterator[Problem]:
-    needs: list[tuple[Rule, Path | None, int | None]] = []
+    needs: list[tuple[Requirement, Path | None, int | None]] = []
     for spec in declared.servers:
         if spec.enabled:
             terms = authority.terms(spec)
-            needs += ((rule, spec.path, spec.line) for rule in (terms.connect, terms.call))
+            needs += ((requirement, spec.path, spec.line) for requirement in (terms.connect, terms.call))
     for component in components:
-        needs += ((Rule(grant, needs_grant=True), component.path, None) for grant in component.capabilities)
+        needs += ((Requirement(grant, needs_grant=True), component.path, None) for grant in component.capabilities)
         # Its tools' names are known only once it is compiled.
         if authority.governed and not any(grant.startswith("tool.call:") for grant in authority.grants):
-            needs.append((Rule("tool.call:<name>", needs_grant=True), component.path, None))
+            needs.append((Requirement("tool.call:<name>", needs_grant=True), component.path, None))
     if authority.governed:
-        needs += ((Rule(f"agents.spawn:{path.name}", needs_grant=True), path, None) for path in declared.subagents)
+        needs += (
+            (Requirement(f"agents.spawn:{path.name}", needs_grant=True), path, None) for path in declared.subagents
+        )
     where = declared.manifest.path or declared.root / "agent.yaml"
-    for rule, path, line in needs:
-        if not authority.allows(rule):
-            fix = f"add `{rule.capability}: true` under capabilities.defaults in {where}"
+    for requirement, path, line in needs:
+        if not authority.allows(requirement):
+            fix = f"add `{requirement.capability}: true` under capabilities.defaults in {where}"
             yield Problem(f"not granted: {fix}", path, line)
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
+from enum import Enum, auto
 from functools import cached_property
-from itertools import repeat
 
 from ferrule._config import Declarations, ServerSpec
 from ferrule._config.launch import Resolver
@@ -13,6 +13,7 @@ from ferrule._config.names import exposed_names, unmatched_filters
 from ferrule._mcp.link import Link
 from ferrule._mcp.transport import Transport
 from ferrule._policy.authority import Terms
+from ferrule._policy.ineffective import SERVER_METHODS
 from ferrule._servers.pool import Pool
 from ferrule._servers.reply_cache import ReplyCache
 from ferrule._servers.stdio import StdioTransport
@@ -21,12 +22,22 @@ from ferrule._servers.supervisor import Server
 from ferrule._session.admission import REVOKED, Admission
 from ferrule._session.context import Context
 from ferrule._session.diagnostics import Diagnostic
-from ferrule._session.states import FAILURE_CACHED, Finding, Status
 from ferrule._support import background
-from ferrule._tools.mcp import McpTool, Provenance, is_same
-from ferrule._tools.resources import METHODS, ServerMethod
+from ferrule._tools.mcp import McpTool, is_same
+from ferrule._tools.resources import ServerMethod
 from ferrule._trust.store import TrustStore
 from ferrule.errors import ConnectError, DeclarationError, DeniedError, FerruleError, ProtocolError
+
+#: Seconds for which a failure stands before the server is tried again.
+_FAILURE_STANDS = 30.0
+
+
+class Status(Enum):
+    NEW = auto()
+    #: Its tools are on offer, whether or not its server is running.
+    READY = auto()
+    FAILED = auto()
+    DENIED = auto()
 
 
 class Entry:
@@ -52,14 +63,19 @@ class Entry:
     def methods(self) -> dict[str, ServerMethod]:
         """For its resources and prompts."""
         cache = ReplyCache()
-        return {method: ServerMethod(self.server, method, self.terms.call, cache) for method in METHODS}
+        return {method: ServerMethod(self.server, method, self.terms.call, cache) for method in SERVER_METHODS}
 
-    def finding(self) -> Finding:
-        """What has happened to it while its files stayed the same. Safe on any thread."""
-        if (trust := self.admission.trust) is not None and trust.is_outdated:
-            return Finding.RETRUSTED
-        expired = self.status is Status.FAILED and self._context.clock() - self._failed_at >= FAILURE_CACHED
-        return Finding.EXPIRED if expired else Finding.SAME
+    @property
+    def has_new_trust(self) -> bool:
+        """Whether its trust record was replaced or revoked since it was read."""
+        return (trust := self.admission.trust) is not None and trust.is_outdated
+
+    @property
+    def is_due(self) -> bool:
+        """Whether a refresh is to put it through the gate and connect it. An approval for the session still counts."""
+        if self.status is Status.FAILED:
+            return self.has_new_trust or self._context.clock() - self._failed_at >= _FAILURE_STANDS
+        return self.status is not Status.READY
 
     async def admit(self, declarations: Declarations, store: TrustStore, resolver: Resolver) -> bool:
         """Pass the gate. Nothing starts until `connect`."""
@@ -83,7 +99,7 @@ class Entry:
 
     def offer_unstarted(self) -> bool:
         """Offer the tools that this very declaration last listed, if those are known. New pins need a live listing."""
-        if self.admission.remember or (listing := self._stored.read()) is None:
+        if self.admission.should_store or (listing := self._stored.read()) is None:
             return False
         self.server.tools.listing = listing
         self._become_ready()
@@ -92,13 +108,13 @@ class Entry:
     async def connect(self, start: asyncio.Task[Link] | None = None) -> None:
         """`start` is one that has already begun."""
         try:
-            await self.server.outcome_of(start or self.server.begin())
-            if self.admission.remember:
+            await self.server.outcome_of(start)
+            if self.admission.should_store:
                 self.remember(self.selected())
         except FerruleError as error:
             if self.status in (Status.NEW, Status.READY):
                 # The supervisor reports a start that fails.
-                self._fail(error, report=self.server.link is not None)
+                self._fail(error, report=not self.server.is_asleep)
             # Not awaited: a server that will not even exit must not hold up its peers.
             background.start(self.server.close())
         else:
@@ -172,8 +188,8 @@ class Entry:
             for name, why in listing.rejected.items()
         ]
         for entry in unmatched_filters(self.spec, [*listing.items, *listing.rejected]):
-            idle = DeclarationError(f"the filter entry {entry!r} matches no tool", server=server)
-            self.diagnostics.append(Diagnostic(server, idle, entry, is_missing=False))
+            unused = DeclarationError(f"the filter entry {entry!r} matches no tool", server=server)
+            self.diagnostics.append(Diagnostic(server, unused, entry, is_missing=False))
         if problem := self.server.tools.problem:
             stale = ProtocolError(f"its tools may have changed, and listing them fails: {problem}", server=server)
             self.diagnostics.append(Diagnostic(server, stale, "", is_missing=False))
@@ -187,8 +203,7 @@ class Entry:
             self.diagnostics.append(Diagnostic(server, error, name))
             if reported.get(name) != difference:
                 self._reporter.report("withheld", server, name)
-        provenance = repeat(Provenance(self.pool, self.terms.call))
-        tools = dict(zip(definitions, map(McpTool, definitions, definitions.values(), provenance), strict=True))
+        tools = {name: McpTool(name, json, self.pool, self.terms.call) for name, json in definitions.items()}
         # A tool that is unchanged stays the same object, and so keeps its approval.
         tools |= {name: old for name, old in self.tools.items() if name in tools and is_same(old, definitions[name])}
         self.tools = tools
@@ -197,6 +212,6 @@ class Entry:
 def _transport_class(spec: ServerSpec) -> type[Transport]:
     if spec.url is None:
         return StdioTransport
-    from ferrule._mcp.remote import HttpTransport
+    from ferrule._mcp.http_transport import HttpTransport
 
     return HttpTransport

@@ -15,6 +15,7 @@ from ferrule._policy.gate import Gate
 from ferrule._session.backend import Backend
 from ferrule._session.context import Context, InputReader
 from ferrule._session.session import Session, backend_of
+from ferrule._support import background
 from ferrule._support.audit import Event, Reporter
 from ferrule.errors import UsageError
 
@@ -56,11 +57,15 @@ class Host:
 
     async def login(self, source: SourceLike, server: str, *, scopes: Sequence[str] = ()) -> None:
         """Sign in to one remote server now, by way of the `login` callback. `scopes` are asked for as well."""
-        await backend_of(self.session(source)).log_in(server, scopes)
+        from ferrule._session.one_server import log_in
+
+        await background.run(log_in(backend_of(self.session(source)), server, scopes))
 
     async def logout(self, source: SourceLike, server: str) -> bool:
         """Delete and revoke one remote server's tokens. Returns whether there were any."""
-        return await backend_of(self.session(source)).log_out(server)
+        from ferrule._session.one_server import log_out
+
+        return await background.run(log_out(backend_of(self.session(source)), server))
 
     def _context(self, source: Source) -> Context:
         given = self._given

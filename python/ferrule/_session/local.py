@@ -12,7 +12,7 @@ from ferrule._config import Declarations
 from ferrule._config.names import safe_name
 from ferrule._config.options import HostOptions, source_of
 from ferrule._config.variables import references
-from ferrule._policy.authority import Authority, Rule
+from ferrule._policy.authority import Authority, Requirement
 from ferrule._session.consent import Consent
 from ferrule._session.diagnostics import Diagnostic
 from ferrule._tools.subagent import RunChild, SubagentTool
@@ -56,10 +56,10 @@ class LocalTools:
                 except DeclarationError as error:
                     problems += error.problems
         finally:
-            # However this ends, no tool stays on under its old rule. One that is unchanged keeps its approval.
+            # However this ends, no tool stays on under its old requirement. One that is unchanged keeps its approval.
             old = {(tool.name, tool._origin): tool for tool in self.tools}
             pairs = ((old.get((tool.name, tool._origin), tool), tool) for tool in tools)
-            self.tools = [] if self._closed else [then if then._facts == now._facts else now for then, now in pairs]
+            self.tools = [] if self._closed else [then if then._version == now._version else now for then, now in pairs]
         if problems:
             raise DeclarationError(problems)
 
@@ -72,9 +72,9 @@ class LocalTools:
     def _subagent(self, folder: Path, authority: Authority, consent: Consent) -> LocalTool:
         # Its problems are reported when it is run.
         manifest = source_of(folder, self._options).survey()[0].manifest
-        rule = _rule(f"agents.spawn:{folder.name}", authority, consent.covers_path(folder))
+        requirement = _requirement(f"agents.spawn:{folder.name}", authority, consent.covers_path(folder))
         seconds = self._options.limits.subagent_timeout_seconds
-        return SubagentTool(rule, folder, manifest.summary, self._run_child, seconds)
+        return SubagentTool(requirement, folder, manifest.summary, self._run_child, seconds)
 
     async def _component(self, path: Path, authority: Authority, consent: Consent) -> list[LocalTool]:
         from ferrule._config.wasm import read_wasm
@@ -93,27 +93,29 @@ class LocalTools:
         # Asked after the files are read, so that an edit in between cannot pass for the original.
         consented = consent.covers_path(path)
         opening = consent.authorities.get(path.parent.parent, authority)
-        access = (Rule(capability, needs_grant=True) for capability in spec.capabilities)
+        access = (Requirement(capability, needs_grant=True) for capability in spec.capabilities)
         consented = consented and all(map(opening.allows, access))
         tools: list[LocalTool] = []
         for function, schema in schemas.items():
             name = safe_name(function)
-            rule = _with_access(_rule(f"tool.call:{name}", authority, consented), name, spec, authority)
-            tools.append(WasmTool(rule, function, schema, spec, digest, pool))
+            requirement = _with_access(_requirement(f"tool.call:{name}", authority, consented), name, spec, authority)
+            tools.append(WasmTool(requirement, function, schema, spec, digest, pool))
         return tools
 
 
-def _rule(capability: str, authority: Authority, consented: bool) -> Rule:
-    rule = Rule(capability, needs_grant=authority.governed)
-    return rule if consented else replace(rule, policy="prompt", note=_UNSEEN)
+def _requirement(capability: str, authority: Authority, consented: bool) -> Requirement:
+    requirement = Requirement(capability, needs_grant=authority.governed)
+    return requirement if consented else replace(requirement, policy="prompt", note=_UNSEEN)
 
 
-def _with_access(rule: Rule, name: str, spec: WasmSpec, authority: Authority) -> Rule:
+def _with_access(requirement: Requirement, name: str, spec: WasmSpec, authority: Authority) -> Requirement:
     """A call also needs a grant for each kind of access, and is under any approval block that names one."""
     for capability in spec.capabilities:
-        access = replace(rule, capability=capability, needs_grant=True)
+        access = replace(requirement, capability=capability, needs_grant=True)
         if not authority.allows(access):
             return access
-        rule = replace(rule, policy=authority.policy(name, access))
+        requirement = replace(requirement, policy=authority.policy(name, access))
     variables = ", ".join({found["input"] or found["name"]: None for found in references(spec.env.values())})
-    return replace(rule, note="; ".join(filter(None, (rule.note, spec.access, variables and f"reads {variables}"))))
+    return replace(
+        requirement, note="; ".join(filter(None, (requirement.note, spec.access, variables and f"reads {variables}")))
+    )

@@ -6,8 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from ferrule._config import ServerSpec
 from ferrule._config.names import server_prefix
-from ferrule._session.entry import Entry
-from ferrule._session.states import Status
+from ferrule._session.entry import Entry, Status
 from ferrule.errors import FerruleError, Problem, UnknownToolError
 
 

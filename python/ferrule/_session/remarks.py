@@ -8,11 +8,10 @@ from dataclasses import replace
 from ferrule._calls.tool import Tool
 from ferrule._config import Declarations
 from ferrule._config.names import server_prefix
-from ferrule._policy.authority import Authority, Rule
-from ferrule._policy.idle_entries import Target, fixed_targets, idle_entries, misspelt_entries
+from ferrule._policy.authority import Authority, Requirement
+from ferrule._policy.ineffective import Target, fixed_targets, ineffective_entries, misspelt_entries
 from ferrule._session.diagnostics import Diagnostic
-from ferrule._session.entry import Entry
-from ferrule._session.states import Status
+from ferrule._session.entry import Entry, Status
 from ferrule.errors import DeclarationError, Problem
 
 
@@ -22,18 +21,18 @@ def approval_remarks(
     manifest = declarations.manifest
     listed = {entry.spec.id: entry for entry in entries if entry.status is Status.READY}
     targets = [target for spec in declarations.servers for target in fixed_targets(spec, authority)]
-    targets += (Target(tool.name, tool._rule, tool._aliases) for tool in local)
+    targets += (Target(tool.name, tool._requirement, tool._aliases) for tool in local)
     for path in declarations.wasm:
-        targets += (Target("", Rule(f"wasm.{kind}:{path.stem}")) for kind in ("read", "write", "env", "network"))
+        targets += (Target("", Requirement(f"wasm.{kind}:{path.stem}")) for kind in ("read", "write", "env", "network"))
     for entry in listed.values():
-        targets += (Target(tool.name, tool._rule, tool._aliases) for tool in entry.tools.values())
+        targets += (Target(tool.name, tool._requirement, tool._aliases) for tool in entry.tools.values())
         # To deny what a filter has dropped is no mistake.
         prefix = server_prefix(entry.spec)
         dropped = (own for own in entry.server.tools.listing.items if prefix + own not in entry.tools)
         targets += (Target(prefix + own, entry.terms.call, (own,)) for own in dropped)
     unlisted = [spec for spec in declarations.servers if spec.id not in listed]
     own = replace(authority, blocks=Authority.from_files(declarations).blocks)
-    for key, message in idle_entries(manifest, own, targets, unlisted):
+    for key, message in ineffective_entries(manifest, own, targets, unlisted):
         yield Diagnostic("", DeclarationError([Problem(message, manifest.path)]), key, is_missing=False)
     for block in authority.blocks[len(own.blocks) :]:
         for key, message in misspelt_entries(block, targets, unlisted):

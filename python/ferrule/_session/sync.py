@@ -1,4 +1,4 @@
-"""The blocking face of a session. It adds no logic: it waits for the same code."""
+"""The blocking face of a session, which drives the same code."""
 
 from __future__ import annotations
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
@@ -12,7 +11,7 @@ from ferrule._calls.tool import Tool
 from ferrule._core import Failure, Load, Reply, Sender, loads
 from ferrule._mcp.param_headers import unannotated
 from ferrule._mcp.results import ToolResult
-from ferrule._policy.authority import Rule
+from ferrule._policy.authority import Requirement
 from ferrule._servers.exchange import Exchange
 from ferrule._servers.pool import Pool
 from ferrule._servers.supervisor import Server
@@ -20,59 +19,44 @@ from ferrule._support.lenient import as_dict
 from ferrule.errors import UnknownToolError, UsageError
 
 
-@dataclass(frozen=True, slots=True)
-class Provenance:
-    """What all the tools of one server share."""
-
-    pool: Pool
-    rule: Rule
-
-
 class McpTool(Tool):
-    kind = "mcp"
+    """A server may list thousands, so all that needs its definition is worked out on first use."""
 
-    def __init__(self, name: str, json: bytes, provenance: Provenance) -> None:
-        self.name = name
-        self._json = json
-        self._from = provenance
+    kind = "mcp"
+    server: str
+
+    def __init__(self, name: str, json: bytes, pool: Pool, requirement: Requirement) -> None:
+        self.name, self.server = name, pool.first.spec.id
+        self._json, self._pool, self._requirement = json, pool, requirement
 
     @cached_property
-    def definition(self) -> dict[str, Any]:
+    def definition(self) -> dict[str, Any]:  # type: ignore[override]
         """As the server listed it, under its own name."""
         return dict(loads(self._json))
 
-    @property
-    def server(self) -> str:
-        return self._from.pool.first.spec.id
-
-    @property
-    def _rule(self) -> Rule:
-        return self._from.rule
-
-    @property
-    def _aliases(self) -> tuple[str, ...]:
+    @cached_property
+    def _aliases(self) -> tuple[str, ...]:  # type: ignore[override]
         own = self.definition["name"]
         return own, f"{self.server}__{own}"
 
-    @property
-    def _not_for_models(self) -> str | None:
+    @cached_property
+    def _not_for_models(self) -> str | None:  # type: ignore[override]
         if as_dict(self.definition.get("execution")).get("taskSupport") == "required":
             return "task-only"
         visibility = as_dict(as_dict(self.definition.get("_meta")).get("ui")).get("visibility")
         return "app-only" if isinstance(visibility, list) and "model" not in visibility else None
 
-    @property
-    def _origin(self) -> str:
-        return str(self._from.pool.first.spec.path or super()._origin)
+    @cached_property
+    def _origin(self) -> str:  # type: ignore[override]
+        return str(self._pool.first.spec.path or f"the server {self.server}")
 
     @property
     def _sleeping_server(self) -> Server | None:
-        pool = self._from.pool
-        return pool.first if pool.first.link is None and not pool.lends else None
+        return self._pool.first if self._pool.first.is_asleep and not self._pool.lends else None
 
     def _compile(self) -> Handler:
         # A private copy, since the caller may do as it likes with `definition`.
-        pool, listed = self._from.pool, loads(self._json)
+        pool, listed = self._pool, loads(self._json)
 
         async def send_to_copy(call: Call) -> ToolResult:
             assert call.lease is not None, "only a batch divides a pool, and its calls all have leases"
@@ -84,7 +68,7 @@ class McpTool(Tool):
         return send_to_copy if pool.lends else self._sender(listed, pool.first)
 
     def _sender(self, listed: dict[str, Any], server: Server) -> Handler:
-        """It is good until the server next starts, and slower after that."""
+        """Bound to the server's present connection. On any other, calls fall back to an `Exchange`."""
         link, params, schema = server.link, {"name": listed["name"]}, listed.get("outputSchema")
 
         async def exchange(call: Call, first: Reply | Failure | None = None, elapsed: float = 0) -> ToolResult:

@@ -18,7 +18,7 @@ from ferrule._calls.tool import LocalTool
 from ferrule._config.names import safe_name
 from ferrule._core import dumps, scrub
 from ferrule._mcp.results import ToolResult
-from ferrule._policy.authority import Rule
+from ferrule._policy.authority import Requirement
 from ferrule._support import background
 from ferrule._tools.deadline import within
 from ferrule._tools.threads import off_loop
@@ -48,8 +48,8 @@ class PythonTool(LocalTool):
             reason = str(error).partition("\n")[0].partition(". Set `arbitrary")[0]
             raise UsageError(f"no schema can be made from the type hints of {given_name}: {reason}") from None
         schema.pop("title", None)
-        rule, origin = Rule(f"tool.call:{safe_name(given_name)}"), f"the Python function {given_name}"
-        super().__init__(rule, given_name, origin, inspect.getdoc(named) or "", schema)
+        requirement, origin = Requirement(f"tool.call:{safe_name(given_name)}"), f"the Python function {given_name}"
+        super().__init__(requirement, given_name, origin, inspect.getdoc(named) or "", schema)
 
     async def _run(self, call: Call) -> ToolResult:
         return await within(call.timeout, self._deadline, self.name, self._call, call.arguments)

@@ -11,7 +11,7 @@ from ferrule._core import Reply, dumps, loads
 from ferrule._mcp.client import METHOD_NOT_FOUND
 from ferrule._mcp.listing import read_pages
 from ferrule._mcp.results import ToolResult
-from ferrule._policy.authority import Rule
+from ferrule._policy.authority import Requirement
 from ferrule._servers.exchange import Exchange
 from ferrule._servers.reply_cache import ReplyCache
 from ferrule._servers.supervisor import Server
@@ -25,7 +25,6 @@ _LISTS = {
     "resources/templates/list": ("resourceTemplates", "uriTemplate"),
     "prompts/list": ("prompts", "name"),
 }
-METHODS = (*_LISTS, "resources/read", "prompts/get")
 
 
 class ServerMethod(Tool):
@@ -33,22 +32,11 @@ class ServerMethod(Tool):
 
     kind = "mcp"
 
-    def __init__(self, server: Server, method: str, rule: Rule, cache: ReplyCache) -> None:
+    def __init__(self, server: Server, method: str, requirement: Requirement, cache: ReplyCache) -> None:
         # No tool's name has a colon, so no approval of one can count for this.
         self.name = f"{server.spec.id}:{method}"
-        self._server, self._method, self._needs, self._cache = server, method, rule, cache
-
-    @property
-    def definition(self) -> dict[str, Any]:
-        return {"name": self.name}
-
-    @property
-    def server(self) -> str:
-        return self._server.spec.id
-
-    @property
-    def _rule(self) -> Rule:
-        return self._needs
+        self.definition, self.server, self._requirement = {"name": self.name}, server.spec.id, requirement
+        self._server, self._method, self._cache = server, method, cache
 
     def _compile(self) -> Handler:
         # The cache belongs to the background loop.
@@ -62,7 +50,7 @@ class ServerMethod(Tool):
     async def _list(self, call: Call) -> list[Any]:
         """A server that has no such list has an empty one."""
         limits = self._server.transport.options.limits
-        read = partial(read_pages, partial(self._request, call), *_LISTS[self._method], limits, self.server)
+        read = partial(read_pages, partial(self._request, call), *_LISTS[self._method], limits, self._server.spec.id)
         try:
             listing, _ = await read()
         except RpcError as error:

@@ -10,8 +10,8 @@ from ferrule._calls.call import Call
 from ferrule._calls.tool import LocalTool
 from ferrule._config.names import safe_name
 from ferrule._mcp.results import ToolResult
-from ferrule._policy.authority import Rule
-from ferrule._servers.pool import Lease
+from ferrule._policy.authority import Requirement
+from ferrule._servers.lease import Lease
 from ferrule._tools.deadline import within
 from ferrule.errors import DeniedError, FerruleError
 
@@ -37,10 +37,12 @@ class SubagentFailure(ToolResult):
 class SubagentTool(LocalTool):
     kind = "subagent"
 
-    def __init__(self, rule: Rule, folder: Path, summary: str, run_child: RunChild | None, seconds: float) -> None:
+    def __init__(
+        self, requirement: Requirement, folder: Path, summary: str, run_child: RunChild | None, seconds: float
+    ) -> None:
         """`run_child` is None at the depth limit."""
         description = summary or f"Give a task to the {safe_name(folder.name)} agent, and get its answer."
-        super().__init__(rule, folder.name, str(folder), description, _SCHEMA)
+        super().__init__(requirement, folder.name, str(folder), description, _SCHEMA)
         self._folder, self._run_child, self._deadline = folder, run_child, (seconds, "subagent_timeout_seconds")
 
     async def _run(self, call: Call) -> ToolResult:

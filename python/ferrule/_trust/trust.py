@@ -53,10 +53,6 @@ class Trust:
         self.edited_meanwhile: list[str] = []
 
     @property
-    def is_stored(self) -> bool:
-        return self._record is not None
-
-    @property
     def is_outdated(self) -> bool:
         """Whether the record was replaced or revoked since it was read. Safe on any thread."""
         return self._had_record and stamp(self._path) != self._stamp
@@ -96,7 +92,7 @@ class Trust:
 
     def covers(self, *, resolved: bool) -> bool:
         """Whether exactly this was trusted: the declaration, or also what it resolved to."""
-        return self.is_stored and self._obstacle is None and not self.changes(resolved=resolved)
+        return self._record is not None and self._obstacle is None and not self.changes(resolved=resolved)
 
     def changes(self, *, resolved: bool) -> tuple[str, ...]:
         """How it differs from the record, without secrets."""

@@ -16,7 +16,7 @@ from ferrule._config import Declarations, ModelSpec
 from ferrule._config.options import HostOptions
 from ferrule._core import Scrubber
 from ferrule._mcp.results import ToolResult
-from ferrule._servers.pool import Lease
+from ferrule._servers.lease import Lease
 from ferrule._tools.subagent import SubagentFailure
 from ferrule.agent._choice import choose_provider, inherit
 from ferrule.agent._errors import ContextFullError, ImageRefusedError, ModelUnavailableError, StepLimitError

@@ -11,7 +11,7 @@ from ferrule._calls.call import Call
 from ferrule._calls.registry import Registry
 from ferrule._core import REDACTED, dumps, finite, scrub
 from ferrule._mcp.results import ToolResult, check_schema, describe, repeats
-from ferrule._servers.pool import Lease
+from ferrule._servers.lease import Lease
 from ferrule._support.lenient import as_dict, from_base64
 from ferrule.agent._messages import Image, Message, ToolCall, has_mark
 from ferrule.errors import FerruleError, RpcError, UnknownToolError

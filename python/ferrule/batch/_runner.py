@@ -11,7 +11,7 @@ from time import perf_counter
 from ferrule._calls.tool import Tool
 from ferrule._core import scrub
 from ferrule._mcp.results import ToolResult
-from ferrule._servers.pool import Lease
+from ferrule._servers.lease import Lease
 from ferrule._session.backend import Backend
 from ferrule._session.diagnostics import notice
 from ferrule._tools.subagent import SubagentFailure

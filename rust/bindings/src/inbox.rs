@@ -71,7 +71,7 @@ impl Inbox {
         };
         let mut inbox = Arc::new(with_bell(bell::Bell::new()?));
         if let Some(bell) = &inbox.bell
-            && event_loop.call_method1("add_reader", (bell.descriptor(), Visit::Rung.of(&inbox))).is_err()
+            && event_loop.call_method1("add_reader", (bell.descriptor(), Visit(inbox.clone(), None))).is_err()
         {
             inbox = Arc::new(with_bell(None));
         }
@@ -95,7 +95,7 @@ impl Inbox {
     /// Has the loop watch for a reply for a moment, once its other ready work is done, rather than sleep.
     pub fn poll_soon(self: &Arc<Self>, py: Python<'_>, patience: Duration) -> PyResult<()> {
         if !self.poll_scheduled.swap(true, Relaxed) {
-            self.event_loop.call_method1(py, intern!(py, "call_soon"), (Visit::Polling(patience).of(self),))?;
+            self.event_loop.call_method1(py, intern!(py, "call_soon"), (Visit(self.clone(), Some(patience)),))?;
         }
         Ok(())
     }
@@ -105,10 +105,10 @@ impl Inbox {
             return bell.ring();
         }
         // From a thread of its own, so that the runtime never waits for the interpreter. A closed loop refuses.
-        let visit = Visit::Rung.of(self);
+        let visit = Visit(self.clone(), None);
         ferrule_core::runtime::get().spawn_blocking(move || {
             Python::try_attach(|py| {
-                _ = visit.inbox.event_loop.clone_ref(py).call_method1(py, "call_soon_threadsafe", (visit,));
+                _ = visit.0.event_loop.clone_ref(py).call_method1(py, "call_soon_threadsafe", (visit,));
             })
         });
     }
@@ -164,31 +164,17 @@ pub fn after_fork() {
     std::mem::forget(std::mem::take(&mut *INBOXES.lock()));
 }
 
-enum Visit {
-    Rung,
-    Polling(Duration),
-}
-
-impl Visit {
-    fn of(self, inbox: &Arc<Inbox>) -> Callback {
-        Callback { inbox: inbox.clone(), visit: self }
-    }
-}
-
-/// What the loop calls.
+/// What the loop calls: when the bell has rung, or else to watch for a reply for so long.
 #[pyclass(frozen, module = "ferrule._core")]
-struct Callback {
-    inbox: Arc<Inbox>,
-    visit: Visit,
-}
+struct Visit(Arc<Inbox>, Option<Duration>);
 
 #[pymethods]
-impl Callback {
+impl Visit {
     fn __call__(&self, py: Python<'_>) -> PyResult<()> {
-        let inbox = &self.inbox;
-        match self.visit {
-            Visit::Rung => inbox.bell.iter().for_each(bell::Bell::silence),
-            Visit::Polling(patience) => {
+        let inbox = &self.0;
+        match self.1 {
+            None => inbox.bell.iter().for_each(bell::Bell::silence),
+            Some(patience) => {
                 inbox.poll_scheduled.store(false, Relaxed);
                 if !patience.is_zero() && inbox.open_requests.load(Relaxed) == 1 {
                     inbox.queue.lock().awake = true;

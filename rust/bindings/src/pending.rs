@@ -134,7 +134,7 @@ impl Pending {
         Some((work, state.waiter.take()))
     }
 
-    fn going_on<'py>(&self, py: Python<'py>) -> Option<Bound<'py, PyAny>> {
+    fn continuation<'py>(&self, py: Python<'py>) -> Option<Bound<'py, PyAny>> {
         match &self.state.lock().outcome {
             Some(Ok(Step::Await(coroutine))) => Some(coroutine.bind(py).clone()),
             _ => None,
@@ -167,14 +167,14 @@ impl Pending {
             Some(Step::Done(value)) => Err(PyStopIteration::new_err((value,))),
             _ => this
                 .get()
-                .going_on(py)
+                .continuation(py)
                 .ok_or_else(|| InvalidStateError::new_err("its outcome has been taken"))?
                 .call_method1("send", (py.None(),)),
         }
     }
 
     fn throw<'py>(&self, error: Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-        match self.going_on(error.py()) {
+        match self.continuation(error.py()) {
             Some(coroutine) => coroutine.call_method1("throw", (error,)),
             None => Err(PyErr::from_value(error)),
         }

@@ -85,7 +85,7 @@ pub struct Sender {
     template: Py<PyTemplate>,
     result_class: Py<PyAny>,
     schema: Py<PyAny>,
-    otherwise: Py<PyAny>,
+    fallback: Py<PyAny>,
 }
 
 #[pymethods]
@@ -96,9 +96,9 @@ impl Sender {
         template: Py<PyTemplate>,
         result_class: Py<PyAny>,
         schema: Py<PyAny>,
-        otherwise: Py<PyAny>,
+        fallback: Py<PyAny>,
     ) -> Self {
-        Self { connection, template, result_class, schema, otherwise }
+        Self { connection, template, result_class, schema, fallback }
     }
 
     #[pyo3(signature = (call, /))]
@@ -112,13 +112,13 @@ impl Sender {
         };
         let start = timeout.map(|_| Instant::now());
         let elapsed = move || start.map_or(0.0, |start| start.elapsed().as_secs_f64());
-        // The other way also says what is wrong with a call that cannot be sent.
+        // If `prepare` fails, the fallback repeats it and raises the proper error.
         let Some(Ok(request)) = is_ordinary.then(|| connection.prepare(template, Some(&arguments), timeout)) else {
-            return sender.otherwise.call1(py, (call, py.None(), 0.0));
+            return sender.fallback.call1(py, (call, py.None(), 0.0));
         };
         if blocking {
             let outcome = outcome::value(py, connection.wait_for(py, request)?);
-            return sender.otherwise.call1(py, (call, outcome, elapsed()));
+            return sender.fallback.call1(py, (call, outcome, elapsed()));
         }
         let (this, call) = (this.clone().unbind(), call.unbind());
         let pending = connection.send(py, request, None, move |py, outcome| {
@@ -127,7 +127,7 @@ impl Sender {
                 Ok(reply) if reply.complete => {
                     sender.result_class.call1(py, (PyReply(reply), &sender.schema)).map(Step::Done)
                 }
-                _ => sender.otherwise.call1(py, (call, outcome::value(py, outcome), elapsed())).map(Step::Await),
+                _ => sender.fallback.call1(py, (call, outcome::value(py, outcome), elapsed())).map(Step::Await),
             }
         })?;
         Ok(pending.into_any())

@@ -14,12 +14,14 @@ from pathlib import Path
 from typing import Any
 
 from ferrule._config.environment import inherited
+from ferrule._config.launch import Launch
 from ferrule._config.options import HostOptions
 from ferrule._core import Connection, Failure, Reply, Template, TimedOut
 from ferrule._mcp.failures import FORKED, translate
+from ferrule._servers.stdio import spawn
 from ferrule._support import background
 from ferrule._support.extras import require
-from ferrule.errors import CallTimeoutError, ConnectError, DeclarationError, Problem, UsageError
+from ferrule.errors import CallTimeoutError, DeclarationError, Problem, UsageError
 
 _WORKERS = min(max(os.cpu_count() or 1, 4), 16)
 _COMPILE_SECONDS = 300
@@ -126,15 +128,6 @@ class WorkerPool:
         # Isolated, so that nothing in the workspace can pass for a module; it is told only where these two are.
         origins = (spec.origin for name in ("ferrule", "wasmtime") if (spec := find_spec(name)))
         folders = [str(Path(origin).parents[1]) for origin in origins if origin]
-        home, limits = self.options.home, self.options.limits
-        try:
-            return await Connection.spawn(
-                "wasm",
-                (sys.executable, ["-I", "-c", _START, *folders]),
-                inherited(()),
-                str(self.options.workspace),
-                home / "logs" / "mcp-stderr.log",
-                (limits.max_message_bytes, limits.max_json_depth),
-            )
-        except OSError as error:
-            raise ConnectError(f"cannot start a process for WASM tools: {error}") from None
+        args, cwd = ("-I", "-c", _START, *folders), str(self.options.workspace)
+        launch = Launch(command=sys.executable, args=args, env=inherited(()), cwd=cwd, summary="a WASM worker")
+        return await spawn("wasm", launch, self.options)

@@ -12,7 +12,7 @@ from ferrule._config.variables import FullExpander
 from ferrule._config.wasm import WasmSpec
 from ferrule._core import Secret, scrub
 from ferrule._mcp.results import ToolResult
-from ferrule._policy.authority import Rule
+from ferrule._policy.authority import Requirement
 from ferrule._support.secrets import register
 from ferrule._tools.wasm.pool import WorkerPool
 from ferrule.errors import ConnectError, DeniedError
@@ -22,11 +22,17 @@ class WasmTool(LocalTool):
     kind = "wasm"
 
     def __init__(
-        self, rule: Rule, function: str, schema: dict[str, Any], spec: WasmSpec, digest: str, pool: WorkerPool
+        self,
+        requirement: Requirement,
+        function: str,
+        schema: dict[str, Any],
+        spec: WasmSpec,
+        digest: str,
+        pool: WorkerPool,
     ) -> None:
         """`digest` is of the content that was loaded, which is what runs even if the file is replaced."""
         description = spec.descriptions.get(function) or f"{function}, from {spec.path.name}"
-        super().__init__(rule, function, str(spec.path), description, schema, (spec, digest))
+        super().__init__(requirement, function, str(spec.path), description, schema, (spec, digest))
         self._function, self._spec, self._digest, self._pool = function, spec, digest, pool
 
     async def _run(self, call: Call) -> ToolResult:

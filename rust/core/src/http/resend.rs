@@ -1,4 +1,4 @@
-//! The one place that decides whether a request is sent again.
+//! Whether the HTTP client tries a request again. What happens once it has failed is for the host's `resend.py`.
 
 use std::time::Duration;
 

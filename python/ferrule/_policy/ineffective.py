@@ -8,71 +8,72 @@ from typing import NamedTuple
 
 from ferrule._config import ApprovalBlock, Manifest, ServerSpec
 from ferrule._config.shapes import nearest
-from ferrule._policy.authority import Authority, Rule, could_name, matches
+from ferrule._policy.authority import Authority, Requirement, could_name, matches
 
-_OTHER_METHODS = ("resources/list", "resources/templates/list", "resources/read", "prompts/list", "prompts/get")
+#: Beside its tools, what can be asked of a server.
+SERVER_METHODS = ("resources/list", "resources/templates/list", "resources/read", "prompts/list", "prompts/get")
 
 
 class Target(NamedTuple):
     """Something that passes the gate."""
 
     name: str
-    rule: Rule
+    requirement: Requirement
     aliases: tuple[str, ...] = ()
-
-
-class IdleEntry(NamedTuple):
-    key: str
-    message: str
 
 
 def fixed_targets(spec: ServerSpec, authority: Authority) -> list[Target]:
     """Those of a server that are known without asking it."""
     terms = authority.terms(spec)
-    others = (Target(f"{spec.id}:{method}", terms.call) for method in _OTHER_METHODS)
+    others = (Target(f"{spec.id}:{method}", terms.call) for method in SERVER_METHODS)
     return [Target(terms.connect.capability, terms.connect), *others]
 
 
-def idle_entries(
+def ineffective_entries(
     manifest: Manifest, authority: Authority, targets: Sequence[Target], unlisted: Sequence[ServerSpec]
-) -> Iterator[IdleEntry]:
-    """`unlisted` are the servers whose tools are not among the `targets`, since nobody has asked them."""
+) -> Iterator[tuple[str, str]]:
+    """Each one's key, and a message. `unlisted` are the servers whose tools are not known, so not among `targets`."""
     approval = manifest.approval
     for title, block in (("approval.tools", approval), ("tools.metadata", manifest.tool_approval)):
         for key in block.tools:
-            if idle := _idle_name(key, "tools", key, block, authority, targets, unlisted):
-                yield IdleEntry(key, f"{title}: {key} {idle}")
+            if why := _why_name_is_ineffective(key, "tools", key, block, authority, targets, unlisted):
+                yield (key, f"{title}: {key} {why}")
     for key in approval.capabilities:
-        found = [each for each in targets if matches(key, each.rule.capability)]
+        found = [each for each in targets if matches(key, each.requirement.capability)]
         if key.startswith("tool.call:") and not found:
-            idle = _idle_name(
+            why = _why_name_is_ineffective(
                 key.removeprefix("tool.call:"), "capabilities", key, approval, authority, targets, unlisted
             )
         elif found:
-            idle = _idle_auto("capabilities", key, approval, authority, found)
+            why = _why_auto_is_ineffective("capabilities", key, approval, authority, found)
         else:
-            idle = "matches no capability" + _guess(key, [each.rule.capability for each in targets])
-        if idle:
-            yield IdleEntry(key, f"approval.capabilities: {key} {idle}")
+            why = "matches no capability" + _guess(key, [each.requirement.capability for each in targets])
+        if why:
+            yield (key, f"approval.capabilities: {key} {why}")
     for key in approval.risks:
-        if idle := _idle_auto("risks", key, approval, authority, [each for each in targets if each.rule.risk == key]):
-            yield IdleEntry(key, f"approval.risks: {key} {idle}")
+        if why := _why_auto_is_ineffective(
+            "risks", key, approval, authority, [each for each in targets if each.requirement.risk == key]
+        ):
+            yield (key, f"approval.risks: {key} {why}")
 
 
 def misspelt_entries(
     block: ApprovalBlock, targets: Sequence[Target], unlisted: Sequence[ServerSpec]
-) -> Iterator[IdleEntry]:
+) -> Iterator[tuple[str, str]]:
     """The operator's block serves many agents, so only an entry that nearly matches here is suspect."""
     names = list(dict.fromkeys(name for each in targets for name in (each.name, *each.aliases)))
-    capabilities = [*dict.fromkeys(each.rule.capability for each in targets), *(f"tool.call:{name}" for name in names)]
+    capabilities = [
+        *dict.fromkeys(each.requirement.capability for each in targets),
+        *(f"tool.call:{name}" for name in names),
+    ]
     for kind, keys, known in (("tools", block.tools, names), ("capabilities", block.capabilities, capabilities)):
         for key in keys:
             may_match = any(could_name(key.removeprefix("tool.call:"), spec) for spec in unlisted)
             if not (may_match or any(matches(key, name) for name in known)) and (guess := _guess(key, known, 0.85)):
-                yield IdleEntry(key, f"the host options' approval.{kind}: {key} matches nothing{guess}")
+                yield (key, f"the host options' approval.{kind}: {key} matches nothing{guess}")
 
 
-def _idle_name(
+def _why_name_is_ineffective(
     name: str,
     kind: str,
     key: str,
@@ -85,10 +86,12 @@ def _idle_name(
     found += (Target(name, authority.terms(spec).call) for spec in unlisted if could_name(name, spec))
     if not found:
         return "matches no tool" + _guess(name, [each.name for each in targets])
-    return _idle_auto(kind, key, block, authority, found)
+    return _why_auto_is_ineffective(kind, key, block, authority, found)
 
 
-def _idle_auto(kind: str, key: str, block: ApprovalBlock, authority: Authority, found: Sequence[Target]) -> str | None:
+def _why_auto_is_ineffective(
+    kind: str, key: str, block: ApprovalBlock, authority: Authority, found: Sequence[Target]
+) -> str | None:
     entries = dict(getattr(block, kind))
     if entries.pop(key) != "auto" or not found:
         return None
@@ -97,7 +100,7 @@ def _idle_auto(kind: str, key: str, block: ApprovalBlock, authority: Authority, 
     for target in found:
         if (policy := authority.policy(*target)) == "auto" or policy != without.policy(*target):
             return None
-    if all(target.rule.policy == "auto" for target in found):
+    if all(target.requirement.policy == "auto" for target in found):
         return "is auto, which has no effect: a stricter entry or the default holds for every tool that it names"
     return "is auto, which has no effect: a block can only tighten. Set approval_policy: auto where it is declared"
 

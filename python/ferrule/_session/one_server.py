@@ -1,0 +1,56 @@
+"""Trusting one server, and signing in to it or out of it. It passes the gate, and no other server is started.
+
+These run on the background loop, with a backend that has not been opened.
+"""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
+
+from ferrule._config import Declarations, ServerSpec
+from ferrule._mcp.oauth import Authoriser
+from ferrule._servers.supervisor import Server
+from ferrule._session.backend import Backend
+from ferrule._session.entry import Status
+from ferrule.errors import DeniedError, UsageError
+
+
+async def trust(
+    backend: Backend, spec: ServerSpec, declared: Declarations, accept: Callable[[Mapping[str, str]], Awaitable[bool]]
+) -> list[str]:
+    """Returns the tools that were pinned. `accept` is shown how any have changed since they last were."""
+    async with backend.admitted(spec, declared, consented=False) as entry:
+        await entry.connect()
+        if entry.status is not Status.READY:
+            raise entry.diagnostics[0].error
+        # What is pinned is what was shown, whatever the server lists while the question is open.
+        tools = entry.selected()
+        if entry.withheld and not await accept(dict(entry.withheld)):
+            raise DeniedError("its changed tools stay withheld", server=spec.id)
+        entry.remember(tools)
+        return list(tools)
+
+
+async def log_in(backend: Backend, name: str, scopes: Sequence[str]) -> None:
+    """Ends by connecting, so that a token which the server refuses is no success."""
+    async with _remote(backend, name) as (server, auth):
+        await auth.sign_in(server.client.open_login, scopes=scopes)
+        await server.start()
+
+
+async def log_out(backend: Backend, name: str) -> bool:
+    async with _remote(backend, name) as (_, auth):
+        return await auth.sign_out()
+
+
+@asynccontextmanager
+async def _remote(backend: Backend, name: str) -> AsyncIterator[tuple[Server, Authoriser]]:
+    declarations = backend.source.load()
+    remote = {spec.id: spec for spec in declarations.servers if spec.enabled and spec.url is not None}
+    if name not in remote:
+        raise UsageError(f"no enabled remote server is named {name!r}; there are: {', '.join(remote) or 'none'}")
+    async with backend.admitted(remote[name], declarations, consented=True) as entry:
+        if (auth := entry.server.transport.auth) is None:
+            raise UsageError("its declaration has credentials of its own; remove them to use OAuth", server=name)
+        yield entry.server, auth
