@@ -2,6 +2,9 @@
 
 import json
 
+import pytest
+
+import ferrule
 from support import cli, config, write
 
 
@@ -42,3 +45,24 @@ def test_a_connection_that_fails_is_fatal_only_if_the_tool_is_not_found(a, tmp_p
 def test_a_name_without_its_prefix_still_gets_advice(a, tmp_path):
     done = cli("call", write(tmp_path / "mcp.json", config(a=a.declaration)), "echo")
     assert "did you mean a__echo?" in done.stderr
+
+
+def test_a_clash_that_has_been_mended_is_gone(a, b, tmp_path):
+    connection(tmp_path, "a", a.declaration)
+    connection(tmp_path, "b", b.declaration)
+    assert "both offer" in cli("call", tmp_path, "echo").stderr
+    b.lists("other")
+    assert cli("call", tmp_path, "echo", "text=hi").stdout == "hi\n"
+
+
+def test_a_broken_connection_hides_no_tool_that_another_has_gained(a, b, tmp_path):
+    b.lists("other")
+    connection(tmp_path, "a", a.declaration)
+    connection(tmp_path, "b", b.declaration)
+    ferrule.connect_sync(tmp_path).close()
+    write(tmp_path / "a.json", {"not": "a list"})
+    b.lists("gained")
+    with ferrule.connect_sync(tmp_path, lazy=True) as session:
+        assert session.call("gained").text == "gained"
+        with pytest.raises(ferrule.UnknownToolError, match="new to a, whose tools cannot be listed"):
+            session.call("neither")

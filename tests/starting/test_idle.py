@@ -1,6 +1,7 @@
 """`idle_seconds`: an unused server stops, and the next call starts it."""
 
 import asyncio
+import json
 
 import pytest
 
@@ -47,19 +48,24 @@ async def test_what_it_lists_on_its_return_passes_the_gate(a):
         assert [tool.description for tool in session.tools] == ["new"]
 
 
-async def test_a_server_that_a_row_or_a_benchmark_holds_is_in_use(a, b):
+@pytest.mark.parametrize("sharing", [{}, {"share": True}, {"share": True, "replicas": 2}])
+async def test_a_server_that_a_row_uses_is_not_idle(a, b, sharing):
     class Slow:
         async def complete(self, request):
-            if len(request.messages) == 4:
-                # Both were called together, so once the shared one has stopped, the row's own has been quiet as long.
-                await until(lambda: not b.is_running)
-            calls = [{"id": name, "name": f"{name}__about", "arguments": {}} for name in "ab"]
-            more = {"tool_calls": calls} if len(request.messages) < 5 else {}
-            return Completion({"role": "assistant", "content": "done", **more})
+            if len(request.messages) == 3:
+                # By the time that a later server has gone idle, the row's own has been quiet for longer.
+                async with ferrule.connect(config(b=b.declaration), idle_seconds=0.2):
+                    await until(lambda: not b.is_running)
+            calls = [{"id": "", "name": "a__about", "arguments": {}}] if len(request.messages) < 5 else []
+            return Completion({"role": "assistant", "content": "done", "tool_calls": calls})
 
-    source = config(a=a.declaration, b=b.declaration)
-    async with Batch(source, ["go"], provider=Slow(), share=["b"], idle_seconds=0.3) as batch:
-        assert (await batch.run()).ok == 1
+    async with Batch(config(a=a.declaration), ["go"], provider=Slow(), idle_seconds=0.1, **sharing) as batch:
+        [record] = [each async for each in batch]
+    first, second = (json.loads(each["content"])["pid"] for each in record["transcript"] if each["role"] == "tool")
+    assert (record["status"], first) == ("ok", second)
+
+
+async def test_nor_is_one_under_a_benchmark(a):
     async with ferrule.connect(config(a=a.declaration), idle_seconds=0.05) as session:
         report = await Bench([Call("a__echo")], rate=5, duration=0.5, warmup=0).run(session)
     assert (report.errors, report.servers[0].deaths) == (0, 0)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from ferrule._calls.call import Arguments, Call, Handler
@@ -12,7 +12,6 @@ from ferrule._mcp.results import ToolResult
 from ferrule._policy.approval import Decision
 from ferrule._policy.gate import Gate
 from ferrule._servers.exchange import within
-from ferrule._servers.supervisor import Server
 
 #: Gives the tool that a name stands for now, or raises why there is none.
 Find = Callable[[], Tool]
@@ -36,7 +35,12 @@ class Pipeline:
         while True:
             tool = await call.wait(self.permit(find, call.arguments))
             if (server := tool._sleeping_server) is not None:
-                await start_for(call, server)
+                start = time.perf_counter()
+                try:
+                    await start_for(call, server.start(), tool.server)
+                except BaseException as error:
+                    self._report(tool, type(error).__name__, start)
+                    raise
                 if not self._is_unchanged(tool, find):
                     continue
             return await self.compile(tool)(call)
@@ -69,24 +73,24 @@ class Pipeline:
 
     def _observed(self, tool: Tool, handler: Handler) -> Handler:
         async def observe(call: Call) -> ToolResult:
-            start, outcome = time.perf_counter(), "ok"
+            start = time.perf_counter()
             try:
                 result = await handler(call)
-                outcome = "is_error" if result.is_error else "ok"
-                return result
             except BaseException as error:
-                outcome = type(error).__name__
+                self._report(tool, type(error).__name__, start)
                 raise
-            finally:
-                seconds = time.perf_counter() - start
-                self._gate.reporter.report("call", tool.server, tool.name, outcome=outcome, seconds=seconds)
+            self._report(tool, "is_error" if result.is_error else "ok", start)
+            return result
 
         return observe
 
+    def _report(self, tool: Tool, outcome: str, start: float) -> None:
+        self._gate.reporter.report("call", tool.server, tool.name, outcome=outcome, seconds=time.perf_counter() - start)
 
-async def start_for(call: Call, server: Server) -> None:
+
+async def start_for(call: Call, starting: Awaitable[object], server: str | None = None) -> None:
     """The wait counts towards the call's timeout."""
     start = time.monotonic()
     due = None if call.timeout is None else start + call.timeout - call.waited
-    await call.wait(within(due, server.start(), f"{call.name} ran out of {call.timeout or 0:g} s", server))
+    await call.wait(within(due, starting, f"{call.name} ran out of {call.timeout or 0:g} s", server))
     call.waited += time.monotonic() - start

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 
 from ferrule._calls.call import Arguments, Call, Handler
@@ -51,7 +52,7 @@ class Registry:
     """`await registry.routes[call.name](call)` makes a call."""
 
     def __init__(
-        self, gate: Gate, why_missing: Callable[[str], FerruleError], may_have: Callable[[str], Iterable[Server]]
+        self, gate: Gate, why_missing: Callable[[str], FerruleError], may_have: Callable[[str], Sequence[Server]]
     ) -> None:
         """`may_have` gives the unstarted servers that could have gained a tool since they were listed."""
         self.gate, self.pipeline = gate, Pipeline(gate)
@@ -74,6 +75,11 @@ class Registry:
 
     async def call_uncompiled(self, call: Call) -> ToolResult:
         """For a tool that needs an approval or a start first, or is not there."""
-        for server in () if call.name in self.routes.by_name else self._may_have(call.name):
-            await start_for(call, server)
+        if call.name not in self.routes.by_name and (servers := self._may_have(call.name)):
+            await start_for(call, _start_all(servers))
         return await self.pipeline.run(partial(self.find, call.name), call)
+
+
+async def _start_all(servers: Sequence[Server]) -> None:
+    """One that fails must not hide another's tool. Its diagnostic says why it failed."""
+    await asyncio.gather(*(server.start() for server in servers), return_exceptions=True)

@@ -107,7 +107,7 @@ class Exchange:
     def _within(self, step: Awaitable[T]) -> Awaitable[T]:
         if self._due is None:
             return step
-        return within(self._due, step, f"{self._action} ran out of {self._limit}", self.server)
+        return within(self._due, step, f"{self._action} ran out of {self._limit}", self.server.spec.id)
 
     @property
     def _action(self) -> str:
@@ -120,7 +120,7 @@ class Exchange:
         return f"{self.server.spec.timeout_seconds:g} s (timeout_seconds; a call may pass its own timeout)"
 
 
-async def within(due: float | None, step: Awaitable[T], complaint: str, server: Server) -> T:
+async def within(due: float | None, step: Awaitable[T], complaint: str, server: str | None) -> T:
     """Await a step between two requests, until `due` by `time.monotonic`."""
     try:
         async with asyncio.timeout(None if due is None else due - monotonic()) as limit:
@@ -128,5 +128,5 @@ async def within(due: float | None, step: Awaitable[T], complaint: str, server: 
     except TimeoutError:
         if not limit.expired():
             raise
-        message = f"{complaint} while waiting for a start, a restart, a login or an answer"
-        raise CallTimeoutError(message, server=server.spec.id) from None
+        message = f"{complaint} while waiting for a start, a restart, a login or an answer; no request is open"
+        raise CallTimeoutError(message, server=server) from None

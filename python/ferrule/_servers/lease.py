@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from ferrule._core import Connection
 from ferrule._servers.pool import Pool
 from ferrule._servers.supervisor import Server, State
+from ferrule._support import background
 from ferrule.errors import ServerLostError
 
 
@@ -66,8 +68,8 @@ class Lease:
         return loan
 
     async def release(self) -> None:
-        """Returns once its own copies are gone."""
-        for pool, loan in self._loans.items():
+        """Returns once its own copies are gone. They go even if this is cancelled."""
+        for loan in self._loans.values():
             loan.server.users.discard(self)
-            if pool.isolates:
-                await pool.remove(loan.server)
+        if removals := [pool.remove(loan.server) for pool, loan in self._loans.items() if pool.isolates]:
+            await asyncio.wait(map(background.start, removals))

@@ -36,9 +36,11 @@ class Pool:
         return copy
 
     def replicate(self, count: int) -> None:
-        """From now on a lease gets the least busy of so many copies."""
+        """From now on a lease gets the least busy of so many copies. They may hold its state, so none is idle."""
         self._listing = self.first.tools.listing
         self._on_offer = deque([self.first, *(self.add() for _ in range(count - 1))])
+        for server in self._on_offer:
+            server.users.add(self)
 
     def isolate(self, most_spares: int) -> None:
         """From now on a lease gets a copy that no other has had."""

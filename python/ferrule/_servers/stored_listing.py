@@ -31,15 +31,17 @@ class StoredListing:
         """Some servers list more tools to a host that can answer their questions."""
         spec, launch, options = transport.spec, transport.launch, transport.options
         # What may hold a secret is left out of the name, so that a new key replaces the old one's file.
-        name = _digest([str(spec.path), spec.id, launch.summary, elicits])
-        self._path = f"{options.home}{os.sep}cache{os.sep}listings{os.sep}{name}"
+        name = _digest([str(spec.path), spec.id, launch.summary])
+        path = f"{options.home}{os.sep}cache{os.sep}listings{os.sep}{name}"
+        #: Its own, and then any that may have more: `ferrule trust` elicits, and the runs that rely on it may not.
+        self._paths = [f"{path}-elicits"] if elicits else [path, f"{path}-elicits"]
         remote = [spec.transport, launch.url, launch.headers, astuple(launch.oauth)] if launch.url else None
         limits = options.limits.max_tools, options.limits.max_message_bytes, options.limits.max_json_depth
         self._declaration = _digest([_VERSION, launch.command, launch.args, launch.env, remote, limits])
         self._is_suspect = False
 
     def read(self) -> Listing | None:
-        head, *definitions = (content := self._content()).split(_SEPARATOR)
+        head, *definitions = (content := next(filter(None, map(_content, self._paths)), b"")).split(_SEPARATOR)
         self._is_suspect = content[:8] != _checksum(memoryview(content)[8:])
         if self._is_suspect:
             return None
@@ -50,8 +52,8 @@ class StoredListing:
     def write(self, listing: Listing) -> None:
         head = dumps([self._declaration, [*listing.items], listing.rejected])
         checksum = _checksum(body := _SEPARATOR.join([head, *listing.items.values()]))
-        if self._is_suspect or checksum != self._content(len(checksum)):
-            path = Path(self._path)
+        if self._is_suspect or checksum != _content(self._paths[0], len(checksum)):
+            path = Path(self._paths[0])
             with suppress(OSError):
                 if scrub(text := body.decode()) is text:
                     _prepare(path.parent)
@@ -60,12 +62,13 @@ class StoredListing:
                     # No secret is stored, so a server that lists one is always started.
                     path.unlink()
 
-    def _content(self, size: int = -1) -> bytes:
-        try:
-            with FileIO(self._path) as file:
-                return file.read(size)
-        except OSError:
-            return b""
+
+def _content(path: str, size: int = -1) -> bytes:
+    try:
+        with FileIO(path) as file:
+            return file.read(size)
+    except OSError:
+        return b""
 
 
 def _digest(value: object) -> str:

@@ -14,7 +14,7 @@ from enum import Enum, auto
 
 from ferrule._core import Connection, Failure, HttpFailure, Lost
 from ferrule._mcp.client import Client
-from ferrule._mcp.failures import translate
+from ferrule._mcp.failures import FORKED, translate
 from ferrule._mcp.handshake import Handshake
 from ferrule._mcp.link import Link
 from ferrule._mcp.listener import listen
@@ -74,7 +74,7 @@ class Server:
         self.on_start_or_stop: Callable[[], None] = lambda: None
         #: How long its latest start took, to the end of the handshake, and then its listing.
         self.start_seconds = self.list_seconds = 0.0
-        self._reporter = reporter
+        self._reporter, self._pid = reporter, os.getpid()
         self._handshake = Handshake(transport, client.capabilities)
         self._is_copy, self._lists_tools = False, True
         self._starting: asyncio.Task[Link] | None = None
@@ -103,11 +103,10 @@ class Server:
 
     async def start(self) -> Link:
         """From any loop. It does nothing to a server that is running."""
-        try:
-            if (link := self.link) is not None and link.connection.ending is None:
-                return link
-        except Failure as failure:
-            raise translate(failure, self.spec.id, "a request") from None
+        if self._pid != os.getpid():
+            raise UsageError(FORKED, server=self.spec.id)
+        if (link := self.link) is not None and link.connection.ending is None:
+            return link
         return await background.run(self.outcome_of())
 
     async def relist(self) -> None:
@@ -149,8 +148,6 @@ class Server:
                     self._backoff = 0
                 await asyncio.sleep(self._backoff)
                 self._backoff = min(max(self._backoff * 2, _FIRST_BACKOFF), _LONGEST_BACKOFF)
-            if self.before_start is not None:
-                await self.before_start()
             if self._handshake.connection is not None:
                 await self._handshake.connection.close()
             # A person who is signing in is under no connect timeout, and holds no slot.
@@ -158,6 +155,8 @@ class Server:
         except BaseException as error:
             if isinstance(error, FerruleError):
                 self._reporter.failure(self.spec.id, error)
+                if self.is_asleep:
+                    self.tools.failed(error.message)
             self._become(State.FAILED)
             raise
         self.epoch += 1
@@ -174,6 +173,9 @@ class Server:
 
     async def _discover(self) -> Link:
         async with self._slot():
+            # After every wait, so that nothing can change between the check and the launch.
+            if self.before_start is not None:
+                await self.before_start()
             self._started_at = time.monotonic()
             if not self._is_copy:
                 self._after(_SLOW_START, self._show_stderr, "")

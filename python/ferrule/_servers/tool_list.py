@@ -65,6 +65,10 @@ class ToolList:
         except (FerruleError, TimeoutError):
             self.changed()
 
+    def failed(self, problem: str) -> None:
+        self.problem = problem
+        self.on_change()
+
     def changed(self) -> None:
         self._stale = True
         if self.following is None or self.following.done():
@@ -83,6 +87,5 @@ class ToolList:
                 pause = _RELIST_PAUSE
             except (FerruleError, TimeoutError) as error:
                 self._stale, pause = True, min(pause * 2, _LONGEST_RELIST_PAUSE)
-                self.problem = error.message if isinstance(error, FerruleError) else "no answer came in time"
-                self.on_change()
+                self.failed(error.message if isinstance(error, FerruleError) else "no answer came in time")
             await asyncio.sleep(pause)

@@ -89,14 +89,15 @@ class Backend:
             self._agent = self.declarations, agent
         return self._agent[1]
 
-    async def open(self, *, for_tool: str | None = None) -> None:
-        """With `for_tool`, only the servers that it takes to find that tool are asked about and started."""
+    async def open(self, *, for_tool: str | None = None, lazy: bool = True) -> None:
+        """With `for_tool`, only the servers that it takes to find that tool connect: if `lazy`, by their listings."""
         self._check_process()
         if self in _open:
             return await background.run(self._catalog.settled())
         self._mark_open()
         try:
-            await background.run(self._catalog.open() if for_tool is None else self._catalog.open_for(for_tool))
+            catalog = self._catalog
+            await background.run(catalog.open() if for_tool is None else catalog.open_for(for_tool, lazy=lazy))
         except BaseException:
             await self.close()
             raise

@@ -95,17 +95,18 @@ class Catalog:
         await self.refresh()
         self._check_required()
 
-    async def open_for(self, tool: str) -> None:
+    async def open_for(self, tool: str, *, lazy: bool) -> None:
         """Connect the server whose prefix the name has; failing that, those without one; and last, for advice, all."""
         await self.refresh(lambda spec: has_prefix_of(spec, tool), lazy=False)
         is_prefixed = any(has_prefix_of(entry.spec, tool) for entry in self.entries.values())
         for wanted in (lambda spec: not spec.prefixed, lambda spec: spec.prefixed and not is_prefixed):
             if tool in self.registry.routes.by_name or type(self._why_missing(tool)) is not UnknownToolError:
                 break
-            await self.refresh(wanted, lazy=True)
+            await self.refresh(wanted, lazy)
             # The call's arguments are typed by its schema, which has to be the live one.
-            await self.verify([tool])
-        if tool not in self.registry.routes.by_name:
+            if tool in self.registry.routes.by_name or not is_prefixed:
+                await self.verify([tool])
+        if tool not in self.registry.routes.by_name and not is_prefixed:
             self._check_required()
 
     async def verify(self, tools: Collection[str] | None) -> None:
@@ -126,6 +127,7 @@ class Catalog:
                         await self._reload()
                     settled = await self._reconcile(wanted, self._context.options.lazy if lazy is None else lazy)
                 await self._renew_lists()
+                await self._verify_clashes()
             finally:
                 self._hide_unlaunched_secrets()
                 self._publish()
@@ -160,6 +162,14 @@ class Catalog:
         if self._refreshing.locked() and self._context.gate.is_answering:
             raise UsageError("an approver cannot wait for a refresh that may be waiting for its answer")
         return self._refreshing
+
+    async def _verify_clashes(self) -> None:
+        """A clash between stored listings may have been mended since."""
+        if unverified := self._unverified(None):
+            self._publish()
+            published = self.registry.routes.by_name.keys()
+            clashing = (entry for entry in unverified if self._clashes and not published >= entry.tools.keys())
+            await asyncio.gather(*(entry.connect() for entry in clashing))
 
     def _check_required(self) -> None:
         for entry in self.entries.values():

@@ -27,15 +27,18 @@ def why_missing(
         spec, is_named = entry.spec, has_prefix_of(entry.spec, name)
         if entry.status is Status.NEW and not entry.diagnostics and (is_named or not spec.prefixed):
             hints.append(f"it may belong to {spec.id}, which is not connected yet")
+        own = name.removeprefix(server_prefix(spec)) if is_named else None if spec.prefixed else name
+        is_listed = entry.pool is not None and own in entry.server.tools.listing.items
         for diagnostic in (each for each in entry.diagnostics if each.is_missing):
-            if diagnostic.tool == name or (not diagnostic.tool and is_named):
+            if diagnostic.tool == name or (not diagnostic.tool and (is_named or is_listed)):
                 return diagnostic.error.with_traceback(None)
             if not diagnostic.tool and not spec.prefixed:
                 hints.append(f"it may belong to a server that was skipped: {diagnostic}")
-        own = name.removeprefix(server_prefix(spec)) if is_named else None if spec.prefixed else name
-        if entry.pool and name not in entry.tools and own in entry.server.tools.listing.items:
+        if is_listed and name not in entry.tools:
             reason = "the server has it, but a tool filter or a client's rule leaves it out"
             return UnknownToolError(f"no tool is named {name!r}: {reason}", server=spec.id)
+        if own is not None and entry.status is Status.READY and (problem := entry.server.tools.problem):
+            hints.append(f"it may be new to {spec.id}, whose tools cannot be listed: {problem}")
     text = name[:200]
     guesses = [other for other in known if other.endswith(f"__{text}")] or get_close_matches(text, known, n=3)
     guess = f"; did you mean {' or '.join(guesses[:3])}?" if guesses else ""

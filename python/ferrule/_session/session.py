@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from ferrule._calls.call import Call
 from ferrule._calls.progress import Progress, with_progress
@@ -16,20 +16,21 @@ from ferrule._support.lenient import as_list
 if TYPE_CHECKING:
     from ferrule.agent._loop import Answer, RunOptions
 
-
-class RequestOptions(TypedDict, total=False):
-    timeout: float | None
-    meta: Mapping[str, Any] | None
+Meta = Mapping[str, Any] | None
 
 
 class Session:
-    """Use it with `async with`, or await it and later `close()` it. Any thread or event loop may call it."""
+    """What `ferrule.connect` gives. Use it with `async with`, or await it and later `close()` it.
+
+    Any thread or event loop may call it.
+    """
 
     def __init__(self, backend: Backend) -> None:
         self._backend, self._registry = backend, backend.registry
 
     @property
     def tools(self) -> Sequence[Tool]:
+        """Every tool on offer, of every kind."""
         return self._backend.tools
 
     @property
@@ -49,34 +50,50 @@ class Session:
         *,
         timeout: float | None = None,
         on_progress: Callable[[Progress], object] | None = None,
-        meta: Mapping[str, Any] | None = None,
+        meta: Meta = None,
     ) -> ToolResult:
         """Call a tool, through the gate. `timeout` is in seconds, and `meta` goes to an MCP server as `_meta`."""
         if on_progress is None:
             return await self._registry.routes[name](Call(name, arguments, timeout, meta))
         return await with_progress(self._registry.routes[name], Call(name, arguments, timeout, meta), on_progress)
 
-    async def list_resources(self, server: str, **options: Unpack[RequestOptions]) -> list[dict[str, Any]]:
+    async def list_resources(
+        self, server: str, *, timeout: float | None = None, meta: Meta = None
+    ) -> list[dict[str, Any]]:
         """A server's resources, each with a `uri` and a `name`."""
-        return await self._parts(server, Call("resources/list", **options), "items")
+        return await self._parts(server, Call("resources/list", timeout=timeout, meta=meta), "items")
 
-    async def list_resource_templates(self, server: str, **options: Unpack[RequestOptions]) -> list[dict[str, Any]]:
+    async def list_resource_templates(
+        self, server: str, *, timeout: float | None = None, meta: Meta = None
+    ) -> list[dict[str, Any]]:
         """Patterns of further resources, each with a `uriTemplate`."""
-        return await self._parts(server, Call("resources/templates/list", **options), "items")
+        return await self._parts(server, Call("resources/templates/list", timeout=timeout, meta=meta), "items")
 
-    async def read_resource(self, server: str, uri: str, **options: Unpack[RequestOptions]) -> list[dict[str, Any]]:
+    async def read_resource(
+        self, server: str, uri: str, *, timeout: float | None = None, meta: Meta = None
+    ) -> list[dict[str, Any]]:
         """A resource's parts, each with a `uri` and either `text` or a Base64 `blob`."""
-        return await self._parts(server, Call("resources/read", {"uri": str(uri)}, **options), "contents")
+        return await self._parts(
+            server, Call("resources/read", {"uri": str(uri)}, timeout=timeout, meta=meta), "contents"
+        )
 
-    async def list_prompts(self, server: str, **options: Unpack[RequestOptions]) -> list[dict[str, Any]]:
+    async def list_prompts(
+        self, server: str, *, timeout: float | None = None, meta: Meta = None
+    ) -> list[dict[str, Any]]:
         """A server's prompts, each with a `name` and perhaps `arguments`."""
-        return await self._parts(server, Call("prompts/list", **options), "items")
+        return await self._parts(server, Call("prompts/list", timeout=timeout, meta=meta), "items")
 
     async def get_prompt(
-        self, server: str, name: str, arguments: Mapping[str, str] | None = None, **options: Unpack[RequestOptions]
+        self,
+        server: str,
+        name: str,
+        arguments: Mapping[str, str] | None = None,
+        *,
+        timeout: float | None = None,
+        meta: Meta = None,
     ) -> dict[str, Any]:
         """A prompt, filled in: its `description` and `messages`."""
-        call = Call("prompts/get", arguments, **options)
+        call = Call("prompts/get", arguments, timeout=timeout, meta=meta)
         call.arguments = {"name": name, "arguments": dict(call.arguments)}
         result = (await self._backend.request(server, call)).raw
         return {"description": result.get("description"), "messages": as_list(result.get("messages"))}

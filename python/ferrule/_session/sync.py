@@ -11,7 +11,7 @@ from ferrule._calls.tool import Tool
 from ferrule._mcp.results import ToolResult
 from ferrule._session.diagnostics import Diagnostic
 from ferrule._session.host import Options, SourceLike, connect
-from ferrule._session.session import RequestOptions, Session, backend_of
+from ferrule._session.session import Meta, Session, backend_of
 from ferrule._support import background
 
 if TYPE_CHECKING:
@@ -53,8 +53,9 @@ class SyncSession:
         *,
         timeout: float | None = None,
         on_progress: Callable[[Progress], object] | None = None,
-        meta: Mapping[str, Any] | None = None,
+        meta: Meta = None,
     ) -> ToolResult:
+        """As `Session.call`. Ctrl-C cancels the request."""
         if on_progress is None:
             return run_blocking(self._registry.routes[name], Call(name, arguments, timeout, meta))
 
@@ -69,22 +70,32 @@ class SyncSession:
         except _Raised as raised:
             raise raised.args[0] from None
 
-    def list_resources(self, server: str, **options: Unpack[RequestOptions]) -> list[dict[str, Any]]:
-        return background.wait(self._session.list_resources(server, **options))
+    def list_resources(self, server: str, *, timeout: float | None = None, meta: Meta = None) -> list[dict[str, Any]]:
+        return background.wait(self._session.list_resources(server, timeout=timeout, meta=meta))
 
-    def list_resource_templates(self, server: str, **options: Unpack[RequestOptions]) -> list[dict[str, Any]]:
-        return background.wait(self._session.list_resource_templates(server, **options))
+    def list_resource_templates(
+        self, server: str, *, timeout: float | None = None, meta: Meta = None
+    ) -> list[dict[str, Any]]:
+        return background.wait(self._session.list_resource_templates(server, timeout=timeout, meta=meta))
 
-    def read_resource(self, server: str, uri: str, **options: Unpack[RequestOptions]) -> list[dict[str, Any]]:
-        return background.wait(self._session.read_resource(server, uri, **options))
+    def read_resource(
+        self, server: str, uri: str, *, timeout: float | None = None, meta: Meta = None
+    ) -> list[dict[str, Any]]:
+        return background.wait(self._session.read_resource(server, uri, timeout=timeout, meta=meta))
 
-    def list_prompts(self, server: str, **options: Unpack[RequestOptions]) -> list[dict[str, Any]]:
-        return background.wait(self._session.list_prompts(server, **options))
+    def list_prompts(self, server: str, *, timeout: float | None = None, meta: Meta = None) -> list[dict[str, Any]]:
+        return background.wait(self._session.list_prompts(server, timeout=timeout, meta=meta))
 
     def get_prompt(
-        self, server: str, name: str, arguments: Mapping[str, str] | None = None, **options: Unpack[RequestOptions]
+        self,
+        server: str,
+        name: str,
+        arguments: Mapping[str, str] | None = None,
+        *,
+        timeout: float | None = None,
+        meta: Meta = None,
     ) -> dict[str, Any]:
-        return background.wait(self._session.get_prompt(server, name, arguments, **options))
+        return background.wait(self._session.get_prompt(server, name, arguments, timeout=timeout, meta=meta))
 
     def run(self, prompt: str, **options: Unpack[RunOptions]) -> Answer:
         return background.wait(self._session.run(prompt, **options))
