@@ -60,12 +60,12 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> object:
         from ferrule._cli.output import buffer_stdout, exit_code, say, show_warnings
-        from ferrule._cli.signals import INTERRUPTED, stopping_in_order
+        from ferrule._cli.signals import INTERRUPTED, graceful_shutdown
         from ferrule.errors import FerruleError
 
         show_warnings()
         buffer_stdout()
-        with stopping_in_order():
+        with graceful_shutdown():
             try:
                 return super().invoke(ctx)
             except FerruleError as error:

@@ -86,7 +86,7 @@ def command(source: str, rows: str, output: str, share: tuple[str, ...], **flags
     """Run the agent over each row of INPUT: JSON Lines, CSV or text. The same command again resumes."""
     options = host_options(flags)
     if prompts.at_terminal():
-        options |= {"approve": _Asker(), "read_input": prompts.read_input}
+        options |= {"approve": _JobApprover(), "read_input": prompts.read_input}
     if flags["yes"]:
         options["approve"] = approve_all
     shared = _ALL in share or [name.strip() for names in share for name in names.split(",")]
@@ -108,7 +108,7 @@ def command(source: str, rows: str, output: str, share: tuple[str, ...], **flags
     sys.exit(1 if batch.summary.errors or batch.summary.resumed_errors else 0)
 
 
-class _Asker:
+class _JobApprover:
     """Asks about a tool for the whole job, as no row's arguments are known yet."""
 
     def __init__(self) -> None:

@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager, contextmanager, nullcontext
 from datetime import timedelta
 from time import monotonic
 
-from ferrule._cli.output import say
+from ferrule._cli.output import counted, say
 from ferrule._cli.progress import one_line
 from ferrule.batch import Summary
 from ferrule.batch._records import RETRIED_KINDS
@@ -26,11 +26,11 @@ async def showing_progress(summary: Summary) -> AsyncIterator[None]:
     pause = _BAR_SECONDS if at_terminal else _PLAIN_SECONDS
 
     async def report(show: Callable[[str], None]) -> None:
-        marks = deque([(monotonic(), 0)], maxlen=int(_RATE_SECONDS / pause) + 1)
+        samples = deque([(monotonic(), 0)], maxlen=int(_RATE_SECONDS / pause) + 1)
         while True:
             await asyncio.sleep(pause)
-            marks.append((monotonic(), summary.ran))
-            show(progress_line(summary, (marks[-1][1] - marks[0][1]) / (marks[-1][0] - marks[0][0])))
+            samples.append((monotonic(), summary.ran))
+            show(progress_line(summary, (samples[-1][1] - samples[0][1]) / (samples[-1][0] - samples[0][0])))
 
     with _bar(summary) if at_terminal else nullcontext(say) as show:
         task = asyncio.create_task(report(show))
@@ -44,22 +44,22 @@ def progress_line(summary: Summary, rate: float) -> str:
     eta = timedelta(seconds=round(summary.remaining / rate)) if rate else "unknown"
     errors, tokens = summary.errors.total() + summary.resumed_errors, summary.input_tokens + summary.output_tokens
     done = summary.total - summary.remaining
-    return f"{done:,}/{summary.total:,} rows, {rate:,.1f}/s, ETA {eta}, {_count(errors, 'error')}, {tokens:,} tokens"
+    return f"{done:,}/{summary.total:,} rows, {rate:,.1f}/s, ETA {eta}, {counted(errors, 'error')}, {tokens:,} tokens"
 
 
 def closing_lines(summary: Summary, output: str, *, shares_all: bool) -> Iterator[str]:
     failed = summary.errors.total() + summary.resumed_errors
     ok = summary.total - summary.remaining - failed
-    yield f"{_count(summary.total, 'row')}: {ok:,} ok, {_count(failed, 'error')}, in {output}"
+    yield f"{counted(summary.total, 'row')}: {ok:,} ok, {counted(failed, 'error')}, in {output}"
     if summary.resumed:
         yield f"  {summary.resumed:,} already done"
     if summary.ran:
         pace = f"{summary.ran:,} ran in {summary.seconds:,.2f} s, {summary.ran / summary.seconds:,.1f}/s"
         yield f"  {pace}; {summary.input_tokens:,} tokens in, {summary.output_tokens:,} out"
     for finish, count in summary.incomplete.most_common():
-        yield f"  {_count(count, 'answer')} not whole (finish: {one_line(finish)})"
+        yield f"  {counted(count, 'answer')} not whole (finish: {one_line(finish)})"
     for kind, count in summary.errors.most_common():
-        yield f"  {_count(count, f'{kind} error')}, first: {one_line(summary.examples[kind])}"
+        yield f"  {counted(count, f'{kind} error')}, first: {one_line(summary.examples[kind])}"
     if summary.remaining:
         yield f"  {summary.remaining:,} not run; the same command resumes"
     if kinds := sorted({*summary.errors, *summary.resumed_kinds} - {"input"}):
@@ -82,7 +82,3 @@ def _bar(summary: Summary) -> Iterator[Callable[[str], None]]:
     with Progress(*columns, console=console, auto_refresh=False, transient=True, redirect_stderr=False) as bar:
         task = bar.add_task(progress_line(summary, 0), total=summary.total, completed=summary.resumed)
         yield lambda text: bar.update(task, description=text, completed=summary.total - summary.remaining, refresh=True)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -13,7 +13,7 @@ from ferrule._cli import bench_view
 from ferrule._cli.common import host_flags, opened, source_argument
 from ferrule._cli.output import say, show_json
 from ferrule._cli.signals import INTERRUPTED
-from ferrule._cli.values import json_object
+from ferrule._cli.values import json_arguments
 from ferrule.bench import Baseline, Bench, Call, Report, Threshold, read_scenario
 from ferrule.bench import _descriptors as descriptors
 from ferrule.bench import _html as html
@@ -64,7 +64,7 @@ def command(
 
     The calls are real, and one approval covers all that a run makes with the same tool and arguments.
     """
-    # Whatever can be refused is, before the run rather than after it.
+    # Check every option first, so that a mistake in one does not waste a whole run.
     bench = Bench(_calls(tool, arguments, scenario), **{name: flags.pop(name) for name in _SETTINGS})
     rules = [Threshold(text) for text in thresholds]
     old = _baseline(baseline, tolerance)
@@ -96,7 +96,7 @@ def _calls(tool: str | None, arguments: str | None, scenario: str | None) -> lis
         return [] if scenario is None else read_scenario(scenario)
     if scenario is not None:
         raise UsageError("give --tool or --scenario, not both")
-    return [Call(tool, json_object(sys.stdin.buffer.read() if arguments == "-" else arguments or "{}", "--args"))]
+    return [Call(tool, json_arguments(arguments or "{}"))]
 
 
 def _baseline(path: str | None, tolerance: float | None) -> Baseline | None:

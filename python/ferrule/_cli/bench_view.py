@@ -83,7 +83,7 @@ async def _draw(bench: Bench) -> None:
     from rich.console import Console
     from rich.live import Live
 
-    # The gate comes first, and may need the terminal.
+    # Approval prompts may need the terminal until the servers begin to start.
     while (fleet := progress_of(bench).fleet) is None:
         await asyncio.sleep(0.05)
     with Live(console=Console(stderr=True), auto_refresh=False, transient=True, redirect_stdout=False) as view:

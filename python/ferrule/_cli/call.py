@@ -12,7 +12,7 @@ import click
 from ferrule._cli.common import host_flags, model_flags, opened, source_argument
 from ferrule._cli.output import say, show, show_json
 from ferrule._cli.parts import binary_parts, save
-from ferrule._cli.values import json_object, typed
+from ferrule._cli.values import json_arguments, typed
 from ferrule._mcp.results import ToolResult, repeats
 from ferrule._session.session import backend_of
 from ferrule._support.lenient import as_dict
@@ -52,9 +52,9 @@ def command(
     **flags: Any,
 ) -> None:
     """Call TOOL and print its result. Values are typed by the tool's schema."""
-    arguments = json_object(sys.stdin.buffer.read() if as_object == "-" else as_object, "--args")
-    if odd := [pair for pair in pairs if "=" not in pair[1:]]:
-        raise UsageError(f"arguments are written KEY=VALUE, or as JSON after --args, not {odd[0]!r}")
+    arguments = json_arguments(as_object)
+    if malformed := [pair for pair in pairs if "=" not in pair[1:]]:
+        raise UsageError(f"arguments are written KEY=VALUE, or as JSON after --args, not {malformed[0]!r}")
     keys = [pair.partition("=")[0] for pair in pairs]
     if repeated := [key for key in keys if keys.count(key) > 1]:
         raise UsageError(f"""{repeated[0]} is given twice; write a list as JSON, such as {repeated[0]}='["a", "b"]'""")

@@ -15,7 +15,7 @@ import click
 from ferrule._cli.chat_input import line_reader
 from ferrule._cli.common import host_flags, host_options, model_flags, opened, source_argument
 from ferrule._cli.conversations import Conversation, Store
-from ferrule._cli.output import exit_code, say, show
+from ferrule._cli.output import counted, exit_code, say, show
 from ferrule._cli.progress import RunView, one_line
 from ferrule._cli.prompts import at_terminal
 from ferrule._config.options import load_options
@@ -60,10 +60,10 @@ def command(source: str, resume: str | None, **flags: Any) -> None:
             while conversation:
                 # A session for each conversation: neither a server's state nor an approval carries over.
                 async with opened(source, flags) as session:
-                    conversation = await chat.hold(conversation, session)
+                    conversation = await chat.converse(conversation, session)
 
         asyncio.run(talk())
-    # A script has only the status to learn of a failure by.
+    # Without a terminal, the exit status is the only way for a script to learn that a turn failed.
     sys.exit(0 if at_terminal() else chat.status)
 
 
@@ -83,8 +83,8 @@ class _Chat:
             raise UsageError("there is no earlier conversation with this agent")
         return self._store.load(name)
 
-    async def hold(self, conversation: Conversation, session: Session) -> Conversation | None:
-        """Until the user leaves, or asks for the conversation that is returned."""
+    async def converse(self, conversation: Conversation, session: Session) -> Conversation | None:
+        """Answer each line. Returns the conversation that the user switches to, or None when they leave."""
         self._conversation, self._session = conversation, session
         self._greet()
         while (line := await self._next_line()) is not None:
@@ -121,7 +121,7 @@ class _Chat:
         backend_of(self._session).agent.provider  # noqa: B018 - a missing model or key should not wait for the first prompt
         messages, count = self._conversation.messages, len(self._session.tools)
         name = f"resumed {self._conversation.id}" if messages else "new conversation"
-        self._view.note(f"{name}, {count} tool{'s' * (count != 1)}; /help lists the commands")
+        self._view.note(f"{name}, {counted(count, 'tool', commas=False)}; /help lists the commands")
         for message in messages[-_REPLAYED:] if at_terminal() else ():
             if message["role"] == "user":
                 show(f"> {message['content']}")
@@ -140,7 +140,7 @@ class _Chat:
         try:
             await backend_of(session).agent.run(prompt, history=conversation.messages, watch=watch, into=answer)
         except FerruleError:
-            # A prompt that the model never took, perhaps for its size, must not spoil the turns after it.
+            # The model never accepted the prompt, perhaps for its size. Left in, it would fail every later turn.
             if len(conversation.messages) == before + 1:
                 self._store.retract(conversation)
             raise

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 
 import click
 
-from ferrule._cli.prompts import at_terminal
+from ferrule._cli.prompts import at_terminal, read_stdin_line
 from ferrule._support import background
 
 #: Gives the next line, or None at the end of input.
@@ -16,20 +15,12 @@ LineReader = Callable[[], Awaitable[str | None]]
 
 def line_reader(history: Iterable[str], commands: Mapping[str, str]) -> LineReader:
     """`commands` are offered as completions, each with its description."""
-    return _editor(history, commands) if at_terminal() else _piped()
+    return _editor(history, commands) if at_terminal() else _piped_line
 
 
-def _piped() -> LineReader:
-    def read() -> bytes:
-        # Unbuffered: a thread left waiting inside stdin's buffer would hold its lock as the interpreter exits.
-        with open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as stream:
-            return stream.readline()
-
-    async def next_line() -> str | None:
-        line = await background.in_thread(read)
-        return line.decode("utf-8-sig", "replace") if line else None
-
-    return next_line
+async def _piped_line() -> str | None:
+    line = await background.in_thread(read_stdin_line)
+    return line.decode("utf-8-sig", "replace") if line else None
 
 
 def _editor(history: Iterable[str], commands: Mapping[str, str]) -> LineReader:

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from ferrule._cli.common import WHERE_SERVERS_ARE, chosen_source, host_flags, host_options, source_argument
-from ferrule._cli.output import say, show
+from ferrule._cli.output import counted, say, show
 from ferrule._config.options import load_options
 from ferrule._core import scrub
 from ferrule._session.checkup import check_source
@@ -30,12 +30,8 @@ def command(source: str, **flags: Any) -> None:
     if checkup.problems:
         for problem in checkup.problems:
             say(scrub(str(problem)))
-        say(_counted(len(checkup.problems), "problem"))
+        say(counted(len(checkup.problems), "problem", commas=False))
         sys.exit(2)
     if not checkup.servers and not checkup.notes and os.path.isdir(source):
         say(f"note: {WHERE_SERVERS_ARE}")
-    show(f"{source}: {_counted(checkup.servers, 'server')}, no problems")
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
+    show(f"{source}: {counted(checkup.servers, 'server', commas=False)}, no problems")

@@ -37,7 +37,7 @@ class Conversation:
 
 
 @dataclass(frozen=True, slots=True)
-class Summary:
+class ConversationSummary:
     id: str
     updated: float
     turns: int
@@ -87,7 +87,7 @@ class Store:
                     self._db.execute("DELETE FROM conversations WHERE id = ?", (conversation.id,))
         conversation.messages.pop()
 
-    def recent(self, limit: int = 20) -> list[Summary]:
+    def recent(self, limit: int = 20) -> list[ConversationSummary]:
         """The latest first."""
         query = """
             SELECT id, updated,
@@ -95,7 +95,7 @@ class Store:
                 (SELECT json_extract(json, '$.content') FROM messages WHERE conversation = id AND position = 0)
             FROM conversations WHERE source = ? ORDER BY updated DESC LIMIT ?"""
         with self._errors():
-            return [Summary(*row) for row in self._db.execute(query, (self._source, limit))]
+            return [ConversationSummary(*row) for row in self._db.execute(query, (self._source, limit))]
 
     def load(self, prefix: str) -> Conversation:
         """By its id, or the start of it."""
@@ -108,13 +108,13 @@ class Store:
             rows = self._db.execute("SELECT json FROM messages WHERE conversation = ? ORDER BY position", found)
             return Conversation(found[0], [loads(text.encode()) for (text,) in rows])
 
-    def prompts(self, limit: int = 500) -> list[str]:
+    def prompts(self) -> list[str]:
         """What the user has lately said, oldest first."""
         query = """
             SELECT json_extract(json, '$.content') FROM conversations JOIN messages ON conversation = id
-            WHERE source = ? AND role = 'user' ORDER BY updated DESC, position DESC LIMIT ?"""
+            WHERE source = ? AND role = 'user' ORDER BY updated DESC, position DESC LIMIT 500"""
         with self._errors():
-            return [text for (text,) in self._db.execute(query, (self._source, limit))][::-1]
+            return [text for (text,) in self._db.execute(query, (self._source,))][::-1]
 
     def _prepare(self) -> None:
         with self._transaction():

@@ -15,33 +15,33 @@ from ferrule._core import scrub
 from ferrule.errors import DeclarationError, DeniedError, FerruleError, UsageError
 
 # Control characters but for tab and newline, the overrides that reorder text, and lone surrogates.
-_ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def inert(text: str) -> str:
-    """`text` with everything that a terminal would act on spelled out."""
-    return _ACTIVE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+    """`text` with every character that a terminal would act on written as an escape, such as `\\x1b`."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def show(result: str) -> None:
     """A result, on stdout."""
-    _write(inert(result), err=False)
+    click.echo(inert(result).encode())
 
 
 def show_json(value: object) -> None:
     # Python servers write NaN and Infinity, which are not JSON.
     value = json.loads(json.dumps(value), parse_constant=lambda _: None)
     text = json.dumps(value, indent=2 if sys.stdout.isatty() else None, ensure_ascii=False)
-    _write(_ACTIVE.sub(lambda found: f"\\u{ord(found[0]):04x}", text), err=False)
+    click.echo(_CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text).encode())
 
 
 def say(message: str) -> None:
     """Anything but a result, on stderr."""
-    _write(inert(message), err=True)
+    click.echo(inert(message).encode(), err=True)
 
 
 def show_warnings() -> None:
-    """Have the library's log records and warnings said as plain, inert lines."""
+    """Print the library's log records and warnings on stderr, without secrets or control characters."""
 
     class Handler(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
@@ -62,5 +62,7 @@ def exit_code(error: FerruleError) -> int:
     return 2 if isinstance(error, UsageError | DeclarationError) else 3 if isinstance(error, DeniedError) else 1
 
 
-def _write(text: str, *, err: bool) -> None:
-    click.echo(text.encode(), err=err)
+def counted(number: int, noun: str, *, commas: bool = True) -> str:
+    """Such as "1 row" or "2,000 rows"."""
+    digits = f"{number:,}" if commas else str(number)
+    return f"{digits} {noun}" if number == 1 else f"{digits} {noun}s"

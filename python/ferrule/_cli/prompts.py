@@ -31,7 +31,7 @@ _BOUNDS = {
     "maxItems": (gt, "have at most {} items"),
 }
 #: One question at a time.
-_terminal = background.AnyLoopLock()
+_terminal_lock = background.AnyLoopLock()
 
 
 def at_terminal() -> bool:
@@ -53,9 +53,9 @@ def describe(request: ApprovalRequest) -> str:
 
 async def approve(request: ApprovalRequest) -> Decision:
     always = ", [a]lways" if request.kind == "connect" else ""
-    async with _terminal:
+    async with _terminal_lock:
         say(describe(request))
-        answer = (await _line(f"[y]es, for this [s]ession{always}, [N]o: ") or "").lower()
+        answer = (await _ask(f"[y]es, for this [s]ession{always}, [N]o: ") or "").lower()
     known = answer in ("y", "yes", "s", "session") or (always and answer in ("a", "always"))
     return _ANSWERS[answer[0]] if known else Decision.DENY
 
@@ -63,26 +63,26 @@ async def approve(request: ApprovalRequest) -> Decision:
 async def read_input(name: str, question: str) -> str:
     from getpass import getpass
 
-    async with _terminal:
+    async with _terminal_lock:
         return await background.in_thread(getpass, f"{inert(question)}: ")
 
 
 async def read_line(prompt: str) -> str | None:
     """The first line that is not empty, or None at the end of input."""
-    async with _terminal:
-        while (line := await _line(prompt)) == "":
+    async with _terminal_lock:
+        while (line := await _ask(prompt)) == "":
             pass
         return line
 
 
 async def elicit(question: Elicitation) -> dict[str, Any] | bool | None:
     """The end of input cancels the form."""
-    async with _terminal:
+    async with _terminal_lock:
         # Indented, so that no line of the server's can pass for one of ours.
         say(f"The server {question.server} asks:\n{textwrap.indent(question.message, '  | ', lambda line: True)}")
         if question.mode == "url":
             say(f"It wants you to open this address yourself:\n  {_one_line(question.url)}")
-        if (consent := await _line("Go on? [y]es, [N]o: ")) is None:
+        if (consent := await _ask("Go on? [y]es, [N]o: ")) is None:
             return None
         if consent.lower() not in ("y", "yes"):
             return False
@@ -104,7 +104,7 @@ async def _field(name: str, schema: dict[str, Any], required: bool) -> Any:
     label = f"{schema.get('title') or name}" + "".join(f" ({hint})" for hint in hints if hint)
     if "default" in schema:
         label += f" [{json.dumps(schema['default'], ensure_ascii=False)}]"
-    while (text := await _line(f"  {_one_line(label)}: ")) is not None:
+    while (text := await _ask(f"  {_one_line(label)}: ")) is not None:
         if not text and ("default" in schema or not required):
             return None
         try:
@@ -143,20 +143,20 @@ def _one_line(text: object) -> str:
     return " ".join(str(text).split())
 
 
-async def _line(prompt: str) -> str | None:
+async def _ask(prompt: str) -> str | None:
     """None at the end of input. Calls in flight go on meanwhile, and Ctrl-C works."""
     click.echo(inert(prompt), nl=False, err=True)
     try:
-        await _line_typed()
+        await _wait_for_input()
     except asyncio.CancelledError:
         say("")
         raise
-    line = await background.in_thread(_read)
+    line = await background.in_thread(read_stdin_line)
     return line.decode(errors="replace").strip() if line else None
 
 
-async def _line_typed() -> None:
-    """A thread that waited instead could not be withdrawn, and would take the next question's answer."""
+async def _wait_for_input() -> None:
+    """Wait on the loop. A thread blocked in a read cannot be cancelled, and would take the next question's answer."""
     if sys.platform != "win32":
         loop, ready = asyncio.get_running_loop(), asyncio.Event()
         loop.add_reader(sys.stdin, ready.set)
@@ -166,7 +166,7 @@ async def _line_typed() -> None:
             loop.remove_reader(sys.stdin)
 
 
-def _read() -> bytes:
+def read_stdin_line() -> bytes:
     # Unbuffered: a thread left waiting inside stdin's buffer would hold its lock as the interpreter exits.
-    with open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as terminal:
-        return terminal.readline()
+    with open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as stdin:
+        return stdin.readline()

@@ -11,7 +11,7 @@ INTERRUPTED = 130
 
 
 @contextmanager
-def stopping_in_order() -> Iterator[None]:
+def graceful_shutdown() -> Iterator[None]:
     """A command that then exits as interrupted exits with 128 plus the signal's number."""
     received: list[int] = []
 
@@ -22,7 +22,7 @@ def stopping_in_order() -> Iterator[None]:
         if received:
             return  # A supervisor may signal the process and then its group.
         received.append(number)
-        # Between two of the loop's steps, where no task is half way through anything.
+        # Raise from a callback of the event loop, so that no task is interrupted in the middle of a step.
         if (asyncio := sys.modules.get("asyncio")) and (loop := asyncio._get_running_loop()):
             loop.call_soon_threadsafe(interrupt)
         else:

@@ -24,13 +24,8 @@ def command(source: str, as_json: bool, **flags: Any) -> None:
     tools, hidden = asyncio.run(_list(source, flags))
     if as_json:
         fields = ("name", "server", "description", "input_schema")
-        show_json(
-            [
-                {field: getattr(tool, field) for field in fields}
-                | ({"hidden": hidden[tool.name]} if tool.name in hidden else {})
-                for tool in tools
-            ]
-        )
+        rows = [{field: getattr(tool, field) for field in fields} for tool in tools]
+        show_json([row | {"hidden": hidden[row["name"]]} if row["name"] in hidden else row for row in rows])
     elif tools:
         show(table(tools, hidden))
     else:

@@ -107,7 +107,7 @@ def _chosen(declarations: Declarations, names: tuple[str, ...]) -> list[ServerSp
 def _records(
     source: str | None, names: tuple[str, ...], options: HostOptions, live: bool
 ) -> list[tuple[Path, TrustRecord]]:
-    """They outlive their declarations, and a damaged one can only be found through its declaration."""
+    """Matched by folder, as a record outlives its declaration, and by declaration, as a damaged one has no folder."""
     stored = [(path, record) for path, record in trust_store.stored(options.home) if record.live or not live]
     if source is None:
         return stored

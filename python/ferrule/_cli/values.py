@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import json
 import math
+import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from ferrule._support.lenient import as_dict, as_list
@@ -33,12 +35,13 @@ def typed(name: str, text: str, schema: dict[str, Any], root: dict[str, Any] | N
     raise UsageError(f"{name} must be of type {' or '.join(types)}{as_json}, not {text!r}")
 
 
-def json_object(text: str | bytes, flag: str) -> dict[str, Any]:
+def json_arguments(text: str) -> dict[str, Any]:
+    """The value of `--args`, where - stands for stdin."""
     try:
-        value: dict[str, Any] = _json_of(dict)(text)
+        arguments: dict[str, Any] = _json_of(dict, sys.stdin.buffer.read() if text == "-" else text)
     except (ValueError, RecursionError) as error:
-        raise UsageError(f"""{flag} must be a JSON object, such as '{{"a": 1}}': {error}""") from None
-    return value
+        raise UsageError(f"""--args must be a JSON object, such as '{{"a": 1}}': {error}""") from None
+    return arguments
 
 
 def _types(schema: dict[str, Any], root: dict[str, Any], depth: int) -> list[str]:
@@ -67,20 +70,17 @@ def _number(text: str) -> float:
     return number
 
 
-def _json_of(kind: type) -> Callable[[str | bytes], Any]:
-    def read(text: str | bytes) -> Any:
-        if not isinstance(value := json.loads(text, parse_float=_number, parse_constant=_number), kind):
-            raise ValueError(f"this is of type {_TYPE_NAMES.get(type(value), 'null')}")
-        return value
-
-    return read
+def _json_of(kind: type, text: str | bytes) -> Any:
+    if not isinstance(value := json.loads(text, parse_float=_number, parse_constant=_number), kind):
+        raise ValueError(f"this is of type {_TYPE_NAMES.get(type(value), 'null')}")
+    return value
 
 
 _READERS: dict[str, Callable[[str], Any]] = {
     "integer": int,
     "number": _number,
     "boolean": lambda text: _BOOLEANS[text.lower()],
-    "array": _json_of(list),
-    "object": _json_of(dict),
-    "any": _json_of(object),
+    "array": partial(_json_of, list),
+    "object": partial(_json_of, dict),
+    "any": partial(_json_of, object),
 }
