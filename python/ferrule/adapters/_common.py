@@ -11,9 +11,9 @@ from weakref import WeakKeyDictionary
 from ferrule._calls.tool import Tool
 from ferrule._session.session import Session, backend_of
 from ferrule._session.sync import SyncSession, as_async
-from ferrule.agent._messages import Message, ToolCall, has_mark
+from ferrule.agent._messages import Message, ToolCall, has_redaction
 from ferrule.agent._provider import Completion
-from ferrule.agent._results import hides_secret, holds_mark, make_call, refusal
+from ferrule.agent._results import hides_secret, make_call, refusal, shows_redaction
 from ferrule.agent._schemas import adapt
 from ferrule.agent._toolset import definition
 from ferrule.errors import DeniedError, ProtocolError, UsageError
@@ -21,8 +21,8 @@ from ferrule.errors import DeniedError, ProtocolError, UsageError
 AnySession = Session | SyncSession
 
 _log = logging.getLogger("ferrule")
-#: The marks that each session's models have been shown: in place of a secret, or as a text's own.
-_marks_shown: WeakKeyDictionary[Session, set[Literal["secret", "verbatim"]]] = WeakKeyDictionary()
+#: The kinds of `[redacted]` that each session's models have seen: in place of a secret, or as ordinary text.
+_redactions_seen: WeakKeyDictionary[Session, set[Literal["secret", "verbatim"]]] = WeakKeyDictionary()
 
 
 def described(tool: Tool, schema_key: str) -> dict[str, Any]:
@@ -33,13 +33,13 @@ def described(tool: Tool, schema_key: str) -> dict[str, Any]:
 async def answer(session: Session, call: ToolCall) -> Message:
     """What the model is to be told, scrubbed and cut to size, however the call ends."""
     backend = backend_of(session)
-    registry, limit, shown = backend.registry, backend.options.limits.max_result_chars, _marks_shown.get(session)
+    registry, limit, shown = backend.registry, backend.options.limits.max_result_chars, _redactions_seen.get(session)
 
-    def was_shown_mark() -> bool:
+    def saw_redaction() -> bool:
         # The conversation is the framework's, and may have begun in another session or process.
-        return shown != {"verbatim"} or has_mark([described(tool, "schema") for tool in session.model_tools])
+        return shown != {"verbatim"} or has_redaction([described(tool, "schema") for tool in session.model_tools])
 
-    if refused := refusal(call, registry, was_shown_mark, limit):
+    if refused := refusal(call, registry, saw_redaction, limit):
         return refused
     outcome = await make_call(registry, call, limit)
     message = outcome.message
@@ -48,8 +48,8 @@ async def answer(session: Session, call: ToolCall) -> Message:
         _log.warning("the call to %r failed: %r", call["name"], str(fault))
         cause = "The host did not allow this call" if isinstance(fault, DeniedError) else "The tool is unavailable"
         message["content"] = f"{cause}; this is no fault of the arguments: {message['content']}"
-    if holds_mark(message):
-        _marks_shown.setdefault(session, set()).add("secret" if hides_secret(message) else "verbatim")
+    if shows_redaction(message):
+        _redactions_seen.setdefault(session, set()).add("secret" if hides_secret(message) else "verbatim")
     return message
 
 

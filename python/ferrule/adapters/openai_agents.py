@@ -7,7 +7,7 @@ from ferrule._session.session import Session
 from ferrule._session.sync import as_async
 from ferrule._support.extras import require
 from ferrule.adapters._common import AnySession, answer, described
-from ferrule.agent._messages import data_url, marked, tool_call
+from ferrule.agent._messages import data_url, flagged_text, tool_call
 
 require("agents", "openai-agents")
 
@@ -23,9 +23,9 @@ def _function_tool(session: Session, tool: Tool) -> agents.FunctionTool:
     async def invoke(context: object, arguments: str) -> str | list[agents.ToolOutputText | agents.ToolOutputImage]:
         message = await answer(session, tool_call("", tool.name, arguments))
         if "images" not in message:
-            return marked(message)
+            return flagged_text(message)
         images = (agents.ToolOutputImage(image_url=data_url(image)) for image in message["images"])
-        return [agents.ToolOutputText(text=marked(message)), *images]
+        return [agents.ToolOutputText(text=flagged_text(message)), *images]
 
     # Strict mode would make every optional argument required.
     return agents.FunctionTool(**described(tool, "params_json_schema"), on_invoke_tool=invoke, strict_json_schema=False)

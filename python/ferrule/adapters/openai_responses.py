@@ -6,7 +6,7 @@ from typing import Any
 
 from ferrule._support import background
 from ferrule.adapters._common import AnySession, answer_all, described, plain
-from ferrule.agent._messages import Message, ToolCall, data_url, marked, tool_call
+from ferrule.agent._messages import Message, ToolCall, data_url, flagged_text, tool_call
 
 
 def tools(session: AnySession) -> list[Any]:
@@ -35,4 +35,4 @@ def _call(item: dict[str, Any]) -> ToolCall:
 
 def _output(message: Message) -> Any:
     images = [{"type": "input_image", "image_url": data_url(image)} for image in message.get("images", ())]
-    return [{"type": "input_text", "text": marked(message)}, *images] if images else marked(message)
+    return [{"type": "input_text", "text": flagged_text(message)}, *images] if images else flagged_text(message)

@@ -35,18 +35,18 @@ def tool_definition(tool: Tool, losses: list[str] | None = None) -> Json:
     schema = adapt(tool.input_schema, losses)
     # A name such as `$filter` or `ids[]` fails the whole request, so such arguments are described in words.
     properties = schema["properties"]
-    if odd := {name: properties.pop(name) for name in list(properties) if not _ARGUMENT_NAME.fullmatch(name)}:
+    if unsafe := {name: properties.pop(name) for name in list(properties) if not _ARGUMENT_NAME.fullmatch(name)}:
         required = schema.get("required", [])
-        rest = dumps({"properties": odd, "required": [name for name in required if name in odd]}).decode()
+        rest = dumps({"properties": unsafe, "required": [name for name in required if name in unsafe]}).decode()
         schema["description"] = f"{as_text(schema.get('description'))} It also takes these arguments: {rest}".strip()
-        schema |= {"required": [name for name in required if name not in odd], "additionalProperties": True}
+        schema |= {"required": [name for name in required if name not in unsafe], "additionalProperties": True}
     return definition(tool, schema)
 
 
 def wire_messages(messages: Iterable[Message]) -> list[Json]:
     """Results are blocks of one message from the user, and no message may be empty."""
     wire: list[Json] = []
-    ids = _Ids()
+    ids = _CallIds()
     for message in messages:
         role = "assistant" if message["role"] == "assistant" else "user"
         blocks = [_result(message, ids)] if message["role"] == "tool" else _blocks(message, ids)
@@ -126,7 +126,7 @@ class AnthropicProvider(RemoteProvider):
         return stop | {"content": list(blocks.values()), "usage": usage} if stop else None
 
 
-class _Ids:
+class _CallIds:
     """A conversation may have begun with another provider, whose ids are freer and can repeat from step to step."""
 
     def __init__(self) -> None:
@@ -145,21 +145,15 @@ class _Ids:
         return self._latest.get(call_id, call_id)
 
 
-def _blocks(message: Message, ids: _Ids) -> list[Json]:
+def _blocks(message: Message, ids: _CallIds) -> list[Json]:
     blocks: list[Json] = [{"type": "text", "text": message["content"]}] if message["content"].strip() else []
     for call in message.get("tool_calls", ()):
-        blocks.append(
-            {
-                "type": "tool_use",
-                "id": ids.for_call(call["id"]),
-                "name": call["name"],
-                "input": as_dict(call["arguments"]),
-            }
-        )
+        call_id = ids.for_call(call["id"])
+        blocks.append({"type": "tool_use", "id": call_id, "name": call["name"], "input": as_dict(call["arguments"])})
     return as_list(message.get("native", {}).get("anthropic")) + blocks if blocks else []
 
 
-def _result(message: Message, ids: _Ids) -> Json:
+def _result(message: Message, ids: _CallIds) -> Json:
     content: list[Json] = [{"type": "text", "text": message["content"] if message["content"].strip() else "{}"}]
     block = {"type": "tool_result", "tool_use_id": ids.for_result(message["tool_call_id"]), "content": content}
     if message.get("is_error"):  # an error may hold only text

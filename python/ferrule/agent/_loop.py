@@ -24,14 +24,14 @@ from ferrule.agent._messages import (
     Message,
     ToolCall,
     check_history,
-    has_mark,
-    mended,
+    has_redaction,
+    repair_history,
     scrubbed,
     tool_call,
     without_images,
 )
 from ferrule.agent._provider import Completion, Finish, Provider, Request, Usage
-from ferrule.agent._results import hides_secret, holds_mark, make_call, refusal
+from ferrule.agent._results import hides_secret, make_call, refusal, shows_redaction
 from ferrule.agent._toolset import Toolset
 from ferrule.errors import FerruleError, UsageError
 
@@ -39,7 +39,7 @@ from ferrule.errors import FerruleError, UsageError
 _RETRIES = 3
 _FIRST_WAIT = 0.5
 _LONGEST_WAIT = 60
-#: A subagent that ends so was given too large a task, which is for its parent to put right.
+#: A subagent that fails with one of these was given too large a task. Its parent's model can fix that: it is no fault.
 _TASK_TOO_LARGE = (StepLimitError, ContextFullError)
 
 
@@ -48,7 +48,7 @@ class Answer:
     output: str = ""
     #: How many times the model replied.
     steps: int = 0
-    #: With that of its subagents.
+    #: Includes its subagents' usage.
     usage: Usage = field(default_factory=Usage)
     #: The whole conversation, to pass on as the next turn's `history`.
     messages: list[Message] = field(default_factory=list, repr=False)
@@ -83,7 +83,7 @@ class RunOptions(TypedDict, total=False):
 
 
 #: The turn whose tool call is running, which a subagent reports to.
-_calling: ContextVar[_Turn | None] = ContextVar("calling", default=None)
+_current_turn: ContextVar[_Turn | None] = ContextVar("calling", default=None)
 
 
 class Agent:
@@ -152,12 +152,12 @@ class Agent:
         if into and into.messages:
             raise UsageError("into= must be a new Answer; to go on with a conversation, pass history=answer.messages")
         answer = into or Answer()
-        parent = _calling.get() if self._is_subagent else None
+        parent = _current_turn.get() if self._is_subagent else None
         raise_faults = parent.raise_faults if parent else raise_faults
         turn, provider = _Turn(self, lease, answer, watch, stream, raise_faults, parent), self.provider
         if history:
             check_history(history)
-            earlier = mended(history)
+            earlier = repair_history(history)
             answer.messages = scrubbed(earlier)
             turn.sent = [
                 own if own["role"] == "user" else clean for own, clean in zip(earlier, answer.messages, strict=True)
@@ -181,25 +181,24 @@ class _Turn:
     stream: bool = False
     raise_faults: bool = False
     parent: _Turn | None = None
-    #: The conversation as the model has it. The user's words and its own are as written; the transcript's are scrubbed.
+    #: The conversation as it is sent. Unlike `answer.messages`, it keeps secrets that the user or the model wrote.
     sent: list[Message] = field(default_factory=list)
-    _streamed: Scrubber | None = None
     _entered: tuple[float, Token[_Turn | None]] = field(init=False)
 
     def __enter__(self) -> None:
         """While tools run: their time counts, and a subagent among them reports to this turn."""
-        self._entered = perf_counter(), _calling.set(self)
+        self._entered = perf_counter(), _current_turn.set(self)
 
     def __exit__(self, *exception: object) -> None:
         self.answer.tool_seconds += perf_counter() - self._entered[0]
-        _calling.reset(self._entered[1])
+        _current_turn.reset(self._entered[1])
 
     def add(self, message: Message) -> Message:
         """Returns it as the transcript has it."""
         if (
             message["role"] != "tool"
-            and holds_mark(message)
-            and (message["role"] == "user" or not self._was_shown_mark())
+            and shows_redaction(message)
+            and (message["role"] == "user" or not self._saw_redaction())
         ):
             message["verbatim"] = True
         kept = message if message["role"] == "tool" else scrubbed(message)
@@ -214,8 +213,7 @@ class _Turn:
     async def ask(self, provider: Provider) -> Sequence[ToolCall]:
         """One step of the model. Returns the calls that it wants made."""
         answer, start = self.answer, perf_counter()
-        on_text = self._on_text if self.watch and self.stream else None
-        request = Request(self.agent.instructions, self.sent, self.agent.toolset(), on_text)
+        request = Request(self.agent.instructions, self.sent, self.agent.toolset())
         try:
             completion = await self._complete(provider, request)
         finally:
@@ -223,10 +221,10 @@ class _Turn:
         while self.watch and request.tools.losses:
             self._notice(request.tools.losses.pop(0))
         answer.steps += 1
-        self._count(completion.usage)
+        self._add_usage(completion.usage)
         calls = completion.message.get("tool_calls", ())
         if calls:
-            _tidy(calls, len(answer.messages))
+            _normalise_calls(calls, len(answer.messages))
         message = self.add(completion.message)
         if not calls:
             answer.output, answer.finish = message["content"], completion.finish
@@ -242,29 +240,29 @@ class _Turn:
             else:
                 await self._call_together(calls)
 
-    def _count(self, usage: Usage) -> None:
+    def _add_usage(self, usage: Usage) -> None:
         self.answer.usage.input_tokens += usage.input_tokens
         self.answer.usage.output_tokens += usage.output_tokens
         if self.parent:
-            self.parent._count(usage)
+            self.parent._add_usage(usage)
 
-    def _record(self, fault: FerruleError) -> None:
+    def _record_fault(self, fault: FerruleError) -> None:
         if self.parent:
-            self.parent._record(fault)
+            self.parent._record_fault(fault)
         self.answer.faults.append(fault)
 
-    def _fault(self, fault: FerruleError) -> None:
+    def _handle_fault(self, fault: FerruleError) -> None:
         # One that a subagent raised is recorded already.
         if fault not in self.answer.faults:
-            self._record(fault)
+            self._record_fault(fault)
         if self.raise_faults:
             raise fault
 
     async def _complete(self, provider: Provider, request: Request) -> Completion:
-        failures = 0
+        failures, streams = 0, self.watch and self.stream
         while True:
             try:
-                return await (self._streaming(provider, request) if request.on_text else provider.complete(request))
+                return await (self._streaming(provider, request) if streams else provider.complete(request))
             except ModelUnavailableError as error:
                 if failures >= _RETRIES or (error.retry_after or 0) > _LONGEST_WAIT:
                     raise
@@ -280,9 +278,10 @@ class _Turn:
                     messages[:] = map(without_images, messages)
 
     async def _streaming(self, provider: Provider, request: Request) -> Completion:
-        self._streamed = Scrubber()
+        scrubber = Scrubber()
+        request.on_text = lambda text: self._show(scrubber.feed(text))
         completion = await provider.complete(request)
-        self._show(self._streamed.finish())
+        self._show(scrubber.finish())
         return completion
 
     async def _call_together(self, calls: Sequence[ToolCall]) -> None:
@@ -299,21 +298,17 @@ class _Turn:
 
     async def _call(self, call: ToolCall) -> Message:
         registry, limit = self.agent.registry, self.agent.options.limits.max_result_chars
-        if refused := refusal(call, registry, self._was_shown_mark, limit):
+        if refused := refusal(call, registry, self._saw_redaction, limit):
             return refused
         outcome = await make_call(registry, call, limit, self.lease)
         if type(result := outcome.result) is SubagentFailure and not isinstance(result.error, _TASK_TOO_LARGE):
-            self._fault(result.error)
+            self._handle_fault(result.error)
         elif outcome.fault:
-            self._fault(outcome.fault)
+            self._handle_fault(outcome.fault)
         return outcome.message
 
-    def _was_shown_mark(self) -> bool:
-        return any(map(hides_secret, self.sent)) or has_mark(list(self.agent.toolset()))
-
-    def _on_text(self, text: str) -> None:
-        if self._streamed:
-            self._show(self._streamed.feed(text))
+    def _saw_redaction(self) -> bool:
+        return any(map(hides_secret, self.sent)) or has_redaction(list(self.agent.toolset()))
 
     def _show(self, text: str) -> None:
         if self.watch and text:
@@ -324,7 +319,7 @@ class _Turn:
             self.watch(RunEvent("notice", text))
 
 
-def _tidy(calls: Sequence[ToolCall], position: int) -> None:
+def _normalise_calls(calls: Sequence[ToolCall], position: int) -> None:
     """Local servers leave ids out, or give every call the same one. A user's provider may leave arguments as JSON."""
     seen = {""}
     for number, call in enumerate(calls):
@@ -338,4 +333,4 @@ def _tidy(calls: Sequence[ToolCall], position: int) -> None:
 def _backoff(failures: int) -> float:
     from random import uniform
 
-    return min(_FIRST_WAIT * 2.0**failures, _LONGEST_WAIT) * uniform(0.75, 1)
+    return _FIRST_WAIT * 2.0**failures * uniform(0.75, 1)

@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 _INTERRUPTED = "The call was interrupted before its result came. It may or may not have taken effect."
 _MAX_ARGUMENT_DEPTH = 100
-_MARK = REDACTED.encode()
+_REDACTED_BYTES = REDACTED.encode()
 _CALL_KEYS = {"id", "name", "arguments"}
 
 
@@ -54,12 +54,8 @@ def tool_call(call_id: object, name: object, arguments: object) -> ToolCall:
     return {"id": str(call_id or ""), "name": str(name or ""), "arguments": _arguments(arguments)}
 
 
-def failure(call: ToolCall, reason: str) -> Message:
-    return {"role": "tool", "tool_call_id": call["id"], "name": call["name"], "content": reason, "is_error": True}
-
-
-def marked(message: Message) -> str:
-    """The text, for an API that has no other way to mark a failure."""
+def flagged_text(message: Message) -> str:
+    """The text, with "Error: " in front if the call failed, for an API that has no field to say so."""
     return f"Error: {message['content']}" if message.get("is_error") else message["content"]
 
 
@@ -76,7 +72,7 @@ def check_history(history: object) -> None:
             raise UsageError(f"history[{position}] {flaw}, as in an earlier answer.messages")
 
 
-def mended(history: Iterable[Message]) -> list[Message]:
+def repair_history(history: Iterable[Message]) -> list[Message]:
     """`history` with a result for every call: the APIs refuse a turn that was cut short."""
     messages: list[Message] = []
     unanswered: dict[str, ToolCall] = {}
@@ -85,10 +81,10 @@ def mended(history: Iterable[Message]) -> list[Message]:
             if unanswered.pop(message["tool_call_id"], None) is None:
                 continue
         else:
-            messages += (failure(call, _INTERRUPTED) for call in unanswered.values())
+            messages += map(_interrupted, unanswered.values())
             unanswered = {call["id"]: call for call in message.get("tool_calls", ())}
         messages.append(message)
-    return messages + [failure(call, _INTERRUPTED) for call in unanswered.values()]
+    return [*messages, *map(_interrupted, unanswered.values())]
 
 
 def without_images(message: Message) -> Message:
@@ -109,12 +105,16 @@ def scrubbed(value: T) -> T:
     return value if scrub(text) is text else cast("T", _scrub_each(value))
 
 
-def has_mark(value: object) -> bool:
-    """Whether what stands in place of a secret is anywhere in a JSON value."""
+def has_redaction(value: object) -> bool:
+    """Whether `[redacted]` is anywhere in a JSON value."""
     try:
-        return _MARK in dumps(value)
+        return _REDACTED_BYTES in dumps(value)
     except (TypeError, ValueError):
         return REDACTED in repr(value)
+
+
+def _interrupted(call: ToolCall) -> Message:
+    return {"role": "tool", "tool_call_id": call["id"], "name": call["name"], "content": _INTERRUPTED, "is_error": True}
 
 
 def _flaw(message: Any) -> str | None:

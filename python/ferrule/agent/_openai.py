@@ -12,9 +12,9 @@ from ferrule._calls.tool import Tool
 from ferrule._config.options import Endpoint, HostOptions
 from ferrule._core import dumps
 from ferrule._support.lenient import as_dict, as_list
-from ferrule.agent._messages import Message, ToolCall, data_url, marked, tool_call
+from ferrule.agent._messages import Message, ToolCall, data_url, flagged_text, tool_call
 from ferrule.agent._provider import Completion, Finish, Request, Usage
-from ferrule.agent._remote import FEWER_TOOLS, Json, RemoteProvider, as_text, count, generation_failed
+from ferrule.agent._remote import FEWER_TOOLS, Json, RemoteProvider, as_text, count, error_text, generation_failed
 from ferrule.agent._schemas import adapt
 from ferrule.agent._toolset import definition
 from ferrule.errors import ProtocolError, UsageError
@@ -33,10 +33,8 @@ _REASONING = "reasoning_content"
 
 
 def tool_definition(tool: Tool, losses: list[str] | None = None, *, plain: bool = False) -> Json:
-    return {
-        "type": "function",
-        "function": definition(tool, adapt(tool.input_schema, losses, plain=plain), "parameters"),
-    }
+    schema = adapt(tool.input_schema, losses, plain=plain)
+    return {"type": "function", "function": definition(tool, schema, "parameters")}
 
 
 def wire_messages(messages: Iterable[Message]) -> list[Json]:
@@ -46,7 +44,7 @@ def wire_messages(messages: Iterable[Message]) -> list[Json]:
     for message in messages:
         role = message["role"]
         if role == "tool":
-            wire.append({"role": role, "tool_call_id": message["tool_call_id"], "content": marked(message)})
+            wire.append({"role": role, "tool_call_id": message["tool_call_id"], "content": flagged_text(message)})
             if "images" in message:
                 images += _image_parts(message)
             continue
@@ -54,7 +52,7 @@ def wire_messages(messages: Iterable[Message]) -> list[Json]:
             wire.append({"role": "user", "content": images})
             images = []
         if calls := message.get("tool_calls"):
-            wire.append(_calling(message, calls))
+            wire.append(_assistant_message(message, calls))
         elif role == "user" and wire and wire[-1]["role"] == role and isinstance(wire[-1]["content"], str):
             # After a turn that was stopped. Some chat templates insist that the roles alternate.
             wire[-1]["content"] += f"\n\n{message['content']}"
@@ -88,22 +86,21 @@ class OpenAIProvider(RemoteProvider):
     @staticmethod
     def parse(reply: Json) -> Completion:
         choice = _choice(reply)
-        said, reason = choice.get("message"), as_text(choice.get("finish_reason")).lower()
-        if _FAILED.search(reason) or choice.get("error"):
-            error = choice.get("error")
-            raise generation_failed(as_text(error) or as_text(as_dict(error).get("message")) or reason)
-        if not isinstance(said, dict):
+        received, reason = choice.get("message"), as_text(choice.get("finish_reason")).lower()
+        if (error := choice.get("error")) or _FAILED.search(reason):
+            raise generation_failed(error_text(error) or reason)
+        if not isinstance(received, dict):
             raise ProtocolError("it is not a chat completion; check the provider and the base URL")
-        message: Message = {"role": "assistant", "content": _text(said.get("content"))}
+        message: Message = {"role": "assistant", "content": _text(received.get("content"))}
         finish = _FINISH.get(reason, reason)
-        if refusal := said.get("refusal"):
+        if refusal := received.get("refusal"):
             message["content"], finish = as_text(refusal), "refusal"
-        if calls := as_list(said.get("tool_calls")):
+        if calls := as_list(received.get("tool_calls")):
             message["tool_calls"] = [_call(as_dict(call), cut=finish == "length") for call in calls]
             # Gemini signs its calls in `extra_content`.
             extras = [as_dict(call).get("extra_content") for call in calls]
-            if said.get(_REASONING) or any(extras):
-                message["native"] = {"openai": {"reasoning": said.get(_REASONING), "extras": extras}}
+            if received.get(_REASONING) or any(extras):
+                message["native"] = {"openai": {"reasoning": received.get(_REASONING), "extras": extras}}
         usage = reply.get("usage")
         return Completion(message, Usage(count(usage, "prompt_tokens"), count(usage, "completion_tokens")), finish)
 
@@ -171,7 +168,7 @@ def _call(call: Json, *, cut: bool) -> ToolCall:
     return tool_call(call.get("id"), function.get("name"), function.get("arguments") or ("{" if cut else None))
 
 
-def _calling(message: Message, calls: list[ToolCall]) -> Json:
+def _assistant_message(message: Message, calls: list[ToolCall]) -> Json:
     wire_calls: list[Json] = []
     for call in calls:
         # Servers parse these to fill a chat template, so malformed ones would fail every later request.

@@ -73,7 +73,7 @@ class RemoteProvider(ABC):
             response = await self._http.request(
                 "POST", self._url, headers=self._headers, body=body, timeout=_TIMEOUT, follow_redirects=False
             )
-            return self._whole(response.status, response.headers, response.body)
+            return self._unstreamed(response.status, response.headers, response.body)
         except (ConnectError, CallTimeoutError) as error:
             raise ModelUnavailableError(f"no reply from the model at {self._origin}: {error}") from None
         except ProtocolError as error:
@@ -84,7 +84,7 @@ class RemoteProvider(ABC):
             "POST", self._url, headers=self._headers, body=body, timeout=_TIMEOUT, follow_redirects=False
         ) as response:
             if response.status != 200 or "event-stream" not in response.headers.get("content-type", ""):
-                completion = self._whole(response.status, response.headers, await response.read())
+                completion = self._unstreamed(response.status, response.headers, await response.read())
                 on_text(completion.message["content"])
                 return completion
             reply = await self.assemble(self._events(response), on_text)
@@ -103,12 +103,12 @@ class RemoteProvider(ABC):
                 yield {"done": True}
                 return
             if event.data:
-                yield self._checked(event.data.encode())
+                yield self._decoded(event.data.encode())
 
-    def _whole(self, status: int, headers: Mapping[str, str], body: bytes) -> Completion:
+    def _unstreamed(self, status: int, headers: Mapping[str, str], body: bytes) -> Completion:
         if status != 200:
-            raise self._refusal(status, headers, body)
-        return self._completion(self._checked(body))
+            raise self._error_for(status, headers, body)
+        return self._completion(self._decoded(body))
 
     def _completion(self, reply: Json) -> Completion:
         completion = self.parse(reply)
@@ -120,7 +120,7 @@ class RemoteProvider(ABC):
             raise generation_failed("it holds no text, no call and no usage")
         return completion
 
-    def _checked(self, body: bytes) -> Json:
+    def _decoded(self, body: bytes) -> Json:
         try:
             reply = loads(body)
         except ValueError:
@@ -129,10 +129,10 @@ class RemoteProvider(ABC):
             raise ProtocolError("it is not a JSON object; check the base URL")
         if error := reply.get("error"):
             code, kind = as_dict(error).get("code"), str(as_dict(error).get("type"))
-            raise self._refusal(code if isinstance(code, int) else _STATUSES.get(kind, 400), {}, body)
+            raise self._error_for(code if isinstance(code, int) else _STATUSES.get(kind, 400), {}, body)
         return reply
 
-    def _refusal(self, status: int, headers: Mapping[str, str], body: bytes) -> ModelError:
+    def _error_for(self, status: int, headers: Mapping[str, str], body: bytes) -> ModelError:
         text = body.decode(errors="replace")
         said = f"{self._origin} answered {status}: {scrub(_reason(body) or text)[:_LONGEST_REASON].strip()}"
         if status == 402 or _NO_CREDIT.search(text):
@@ -186,10 +186,14 @@ def as_text(value: object) -> str:
     return value if isinstance(value, str) else ""
 
 
+def error_text(error: object) -> str:
+    """APIs send an error as a string, or as an object with a `message`."""
+    return as_text(error) or as_text(as_dict(error).get("message"))
+
+
 def _reason(body: bytes) -> str:
     try:
         reply = as_dict(loads(body))
     except ValueError:
         return ""
-    error = reply.get("error") or reply
-    return as_text(error) or as_text(as_dict(error).get("message"))
+    return error_text(reply.get("error") or reply)

@@ -13,7 +13,7 @@ from ferrule._core import REDACTED, dumps, finite, scrub
 from ferrule._mcp.results import ToolResult, check_schema, describe, repeats
 from ferrule._servers.lease import Lease
 from ferrule._support.lenient import as_dict, from_base64
-from ferrule.agent._messages import Image, Message, ToolCall, has_mark
+from ferrule.agent._messages import Image, Message, ToolCall, has_redaction
 from ferrule.errors import FerruleError, RpcError, UnknownToolError
 
 # The four types that both APIs take, and the stricter one's limits.
@@ -22,7 +22,7 @@ _IMAGE_TYPES = re.compile(
 )
 _MAX_IMAGE_BASE64 = 5 << 20
 _MAX_IMAGES = 20
-_MARK_IN_ARGUMENTS = (
+_REDACTION_IN_ARGUMENTS = (
     f"The tool was not called, because its arguments hold {REDACTED}. That mark stands for a secret that you are not "
     "shown, and sending it would replace the real value. Leave that part alone: change only the text around it. "
     "To hide something yourself, use another mark."
@@ -49,12 +49,12 @@ async def make_call(registry: Registry, call: ToolCall, max_chars: int, lease: L
     try:
         result = await registry.routes[name](Call(name, arguments, None, None, lease))
     except FerruleError as error:
-        return Outcome(text_message(call, error.message, max_chars, is_error=True), error=error)
+        return Outcome(_text_message(call, error.message, max_chars, is_error=True), error=error)
     await check_schema(result)
     text, images = model_view(result)
     clean = scrub(text)
-    message = text_message(call, clean, max_chars, is_error=result.is_error)
-    # A mark is taken as the text's own only in a server's result. Any other may have been scrubbed already.
+    message = _text_message(call, clean, max_chars, is_error=result.is_error)
+    # Only in a server's result is `[redacted]` taken as ordinary text. Other tools' may have been scrubbed already.
     if REDACTED in text and clean is text and not result.is_error:
         tool = registry.routes.by_name.get(name)
         if tool is not None and tool.server is not None:
@@ -64,35 +64,35 @@ async def make_call(registry: Registry, call: ToolCall, max_chars: int, lease: L
     return Outcome(message, result)
 
 
-def refusal(call: ToolCall, registry: Registry, was_shown_mark: Callable[[], bool], max_chars: int) -> Message | None:
+def refusal(call: ToolCall, registry: Registry, saw_redaction: Callable[[], bool], max_chars: int) -> Message | None:
     """What to answer a model's call that must not be made."""
     if isinstance(call["arguments"], str):
         reason = f"The arguments must be one valid JSON object, so the tool was not called: {call['arguments']}"
     elif registry.routes.hidden.get(call["name"], "denied") != "denied":
         reason = f"{call['name']} is {registry.routes.hidden[call['name']]}, so a model cannot call it."
-    elif has_mark(call["arguments"]) and was_shown_mark():
-        reason = _MARK_IN_ARGUMENTS
+    elif has_redaction(call["arguments"]) and saw_redaction():
+        reason = _REDACTION_IN_ARGUMENTS
     else:
         return None
-    return text_message(call, scrub(reason), max_chars, is_error=True)
+    return _text_message(call, scrub(reason), max_chars, is_error=True)
 
 
 def hides_secret(message: Message) -> bool:
-    """Whether it shows a model a mark that may stand for a secret."""
-    return not message.get("verbatim") and holds_mark(message)
+    """Whether it holds a `[redacted]` that may stand for a secret."""
+    return not message.get("verbatim") and shows_redaction(message)
 
 
-def holds_mark(message: Message) -> bool:
-    return REDACTED in message["content"] or ("tool_calls" in message and has_mark(message["tool_calls"]))
+def shows_redaction(message: Message) -> bool:
+    return REDACTED in message["content"] or ("tool_calls" in message and has_redaction(message["tool_calls"]))
 
 
-def text_message(call: ToolCall, text: str, max_chars: int, *, is_error: bool) -> Message:
+def _text_message(call: ToolCall, text: str, max_chars: int, *, is_error: bool) -> Message:
     """`text` must be scrubbed already: a cut could leave half of a secret."""
     message: Message = {"role": "tool", "tool_call_id": call["id"], "name": call["name"], "content": text}
     if is_error:
         message["is_error"] = True
     if len(text) > max_chars:
-        message["content"], message["full_content"] = cut(text, max_chars), text
+        message["content"], message["full_content"] = _truncated(text, max_chars), text
     return message
 
 
@@ -114,10 +114,8 @@ def model_view(result: ToolResult) -> tuple[str, list[Image]]:
     return f"{text}\n[warning: {flaw}]" if (flaw := result.schema_error) else text, images
 
 
-def cut(text: str, max_chars: int) -> str:
+def _truncated(text: str, max_chars: int) -> str:
     """The start and the end, which is where errors and totals stand, with a marker between."""
-    if len(text) <= max_chars:
-        return text
     tail = max_chars // 5
     marker = f"[truncated: {len(text) - max_chars:,} of {len(text):,} characters are left out here. Ask for less.]"
     return f"{text[: max_chars - tail]}\n{marker}\n{text[len(text) - tail :]}"

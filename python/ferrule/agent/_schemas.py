@@ -70,7 +70,7 @@ class _Adapter:
         node = {key: value for key, value in schema.items() if _is_usable(key, value)}
         _modernise(node)
         if self._plain:
-            node = self._plainer(node)
+            node = self._for_gemini(node)
         _map_children(node, lambda child: self.node(child, within, depth + 1))
 
         kinds = as_list(node.get("type")) or [node.get("type")]
@@ -104,13 +104,12 @@ class _Adapter:
             return None
         target: Any = self._root
         for part in unquote(reference).split("/")[1:]:
-            members = (
-                dict(zip(map(str, range(len(target))), target, strict=True)) if isinstance(target, list) else target
-            )
-            target = as_dict(members).get(part.replace("~1", "/").replace("~0", "~"))
+            if isinstance(target, list):
+                target = {str(index): item for index, item in enumerate(target)}
+            target = as_dict(target).get(part.replace("~1", "/").replace("~0", "~"))
         return target if isinstance(target, dict) else None
 
-    def _plainer(self, node: Schema) -> Schema:
+    def _for_gemini(self, node: Schema) -> Schema:
         if "const" in node:
             node["enum"] = [node.pop("const")]
         if "oneOf" in node and "anyOf" not in node:
