@@ -81,7 +81,7 @@ report["with_a_fatal_row"] = asyncio.run(run([True, False, False], workers=1, on
 report["calls_heard"] = sum(event.kind == "call" for event in events)
 
 ray.get(ray.util.placement_group([{"CPU": 1}]).ready())
-ferrule.batch._cluster._UNSTAFFED_SECONDS = 1
+ferrule.batch._cluster._NO_WORKER_SECONDS = 1
 try:
     asyncio.run(run([False]))
 except ConnectError as error:

@@ -13,7 +13,7 @@ from ferrule._config.options import load_options
 from ferrule.batch._job import agent_digest
 from ferrule.batch._runner import Needs
 from ferrule.batch._settings import Settings
-from ferrule.batch._worker import Orders, Worker, model_choice
+from ferrule.batch._worker import RayWorker, WorkerConfig, model_choice
 from support import ROOT, governed, write
 
 SERVER = {"command": sys.executable, "args": ["-S", str(Path(__file__).with_name("holding_server.py"))]}
@@ -56,7 +56,7 @@ async def test_a_worker_runs_nothing_that_the_operator_did_not_approve(tmp_path,
     if edited:
         write(agent / "agent" / "SOUL.md", "Other instructions.")
     approved = frozenset({("s", None, "another command")})
-    worker = Worker(Orders(agent, os.getcwd(), {}, Needs(model=False), approved, {}, digest, {}), Settings())
+    worker = RayWorker(WorkerConfig(agent, os.getcwd(), {}, Needs(model=False), approved, {}, digest, {}), Settings())
     refusal = await worker.open()
     await worker.close()
     assert isinstance(refusal, DeniedError) and reason in str(refusal)
@@ -67,7 +67,9 @@ async def test_a_nodes_own_config_cannot_choose_another_model(tmp_path, home):
     operators = Source(agent).load(), load_options()
     write(home / "config.yaml", {"model": "the node's own"})
     digest, model = agent_digest(*operators), model_choice(*operators)
-    worker = Worker(Orders(agent, os.getcwd(), {}, Needs(model=True), frozenset(), {}, digest, {}, model), Settings())
+    worker = RayWorker(
+        WorkerConfig(agent, os.getcwd(), {}, Needs(model=True), frozenset(), {}, digest, {}, model), Settings()
+    )
     assert "another model" in str(await worker.open())
 
 

@@ -20,28 +20,19 @@ from ferrule._support import background
 from ferrule._support.extras import require
 from ferrule.batch._approvals import Approvals
 from ferrule.batch._breaker import Breaker
-from ferrule.batch._job import (
-    Job,
-    agent_digest,
-    definitions_digest,
-    digest,
-    model_digest,
-    provider_name,
-    settings_digest,
-)
+from ferrule.batch._job import Job, agent_digest, model_digest, provider_name, settings_digest
 from ferrule.batch._output import Output
 from ferrule.batch._records import Record, Summary
 from ferrule.batch._rows import Row
-from ferrule.batch._runner import Needs, Runner
+from ferrule.batch._runner import Needs, Runner, run_all
 from ferrule.batch._settings import Settings, check_count, kinds_to_retry
 from ferrule.batch._spool import Input, Spool
-from ferrule.batch._tasks import run_all
 from ferrule.errors import FerruleError, UsageError
 
 _log = logging.getLogger("ferrule.batch")
 _SETTINGS = [field.name for field in fields(Settings)]
-#: Rows that wait for nothing must still let a signal or a progress report in.
-_ROWS_A_TURN = 16
+#: Rows that never wait must still yield to the event loop, or signals and progress reports would be held up.
+_ROWS_BETWEEN_YIELDS = 16
 
 
 class BatchOptions(Options, total=False):
@@ -103,7 +94,7 @@ class Batch:
         self._output: Output | None = None
         self._work: Callable[[], Awaitable[None]] | None = None
         self._task: asyncio.Task[None] | None = None
-        self._reader: _Reader | None = None
+        self._queue: _RecordQueue | None = None
         self._stopped: FerruleError | None = None
 
     @property
@@ -136,14 +127,14 @@ class Batch:
     async def __aiter__(self) -> AsyncIterator[Record]:
         """The rows that are left, as they finish. Each is in the output before it is yielded."""
         task = self._start()
-        reader = self._reader = _Reader(self._settings.concurrency)
-        task.add_done_callback(lambda _: reader.arrived.set())
-        while reader.records or not task.done():
-            if reader.records:
-                yield reader.take()
+        queue = self._queue = _RecordQueue(self._settings.concurrency)
+        task.add_done_callback(lambda _: queue.arrived.set())
+        while queue.records or not task.done():
+            if queue.records:
+                yield queue.take()
             else:
-                reader.arrived.clear()
-                await reader.arrived.wait()
+                queue.arrived.clear()
+                await queue.arrived.wait()
         task.result()
 
     async def _open(self) -> None:
@@ -181,8 +172,7 @@ class Batch:
             runner, needs = Runner(backend, settings, approvals, self._notify), Needs(spool.has_prompts, spool.tools)
             self._stack.push_async_callback(runner.close)
             await runner.open(needs)
-            definitions = definitions_digest(filter(needs.covers, backend.tools))
-            job = job._replace(tools=digest(sorted(runner.offer))[:6], definitions=definitions[:6])
+            job = job.with_tools(runner.offer, filter(needs.covers, backend.tools))
             self._check(job, "tools", "definitions")
             self._breaker = Breaker(self._max_failures, self.summary.remaining)
             rows = self._breaker.watch(spool.rows(skip=done))
@@ -192,9 +182,9 @@ class Batch:
                 await runner.close()
                 self._stack.push_async_callback(cluster.close)
                 await cluster.open(declarations, host_options, settings, needs, agent, runner.offer)
-                self._work = partial(cluster.run, str(job), rows, self._deliver, self._room)
+                self._work = partial(cluster.run, str(job), rows, self._deliver, self._wait_for_room)
         if self._output:
-            self._output.mend(adding=self.summary.remaining > 0)
+            self._output.repair(adding=self.summary.remaining > 0)
 
     def _check_spares(self, declarations: Declarations) -> None:
         servers = (spec.id for spec in declarations.servers if spec.enabled)
@@ -240,16 +230,16 @@ class Batch:
         async def work() -> None:
             for count, row in enumerate(rows, 1):
                 await runner.run(job, row, self._deliver)
-                if self._reader:
-                    await self._room()
-                if not count % _ROWS_A_TURN:
+                if self._queue:
+                    await self._wait_for_room()
+                if not count % _ROWS_BETWEEN_YIELDS:
                     await asyncio.sleep(0)
 
         await run_all([work() for _ in range(concurrency)])
 
-    async def _room(self) -> None:
-        while self._reader and not self._reader.has_room.is_set():
-            await self._reader.has_room.wait()
+    async def _wait_for_room(self) -> None:
+        while self._queue and not self._queue.has_room.is_set():
+            await self._queue.has_room.wait()
 
     def _deliver(self, record: Record) -> None:
         # After a failed write, another could follow half a line.
@@ -259,8 +249,8 @@ class Batch:
             if self._output:
                 self._output.append(record)
             self.summary.add(record)
-            if self._reader:
-                self._reader.put(record)
+            if self._queue:
+                self._queue.put(record)
             if self.summary.remaining:
                 self._breaker.check(record)
         except FerruleError as error:
@@ -268,7 +258,7 @@ class Batch:
             raise
 
 
-class _Reader:
+class _RecordQueue:
     """Records on their way to the iterator. No row starts while it is far behind."""
 
     def __init__(self, most: int) -> None:

@@ -9,7 +9,7 @@ from ferrule.batch._rows import Row
 from ferrule.errors import FerruleError
 
 #: Errors that come of what one row holds, and so say nothing of the next.
-_ROWS_OWN = frozenset(("BadRow", "ToolError", "RpcError", "UnknownToolError", "StepLimitError", "ContextFullError"))
+_ROW_SPECIFIC = frozenset(("BadRow", "ToolError", "RpcError", "UnknownToolError", "StepLimitError", "ContextFullError"))
 
 
 class BatchStoppedError(FerruleError):
@@ -23,13 +23,14 @@ class Breaker:
     """
 
     def __init__(self, most: int, rows: int) -> None:
-        self._run = b"\1" * min(most, rows)
+        self._streak = b"\1" * min(most, rows)
+        #: A 1 for each failed row, in the order that they started. The batch stops once it holds `_streak`.
         self._failed = bytearray(rows)
         self._places: dict[int, int] = {}
         self._is_failing = False
 
     def watch(self, rows: Iterator[Row]) -> Iterator[Row]:
-        # A bad row is never tried, so it must not part the failures on either side of it.
+        # A bad row is never tried, so it must not break a streak of failures.
         bad = 0
         for place, row in enumerate(rows):
             if self._is_failing:
@@ -40,14 +41,14 @@ class Breaker:
             yield row
 
     def check(self, record: Record) -> None:
-        place, fault, most = self._places.pop(record["row"], None), record["error"], len(self._run)
+        place, fault, most = self._places.pop(record["row"], None), record["error"], len(self._streak)
         if not fault or not most:
             self._is_failing = False
-        elif fault["type"] not in _ROWS_OWN:
+        elif fault["type"] not in _ROW_SPECIFIC:
             self._is_failing = True
             if place is not None:
                 self._failed[place] = 1
-                if self._run in self._failed[max(place - most, 0) : place + most]:
+                if self._streak in self._failed[max(place - most, 0) : place + most]:
                     kind = "" if fault["kind"] in RETRIED_KINDS else f" {fault['kind']}"
                     raise BatchStoppedError(
                         f"stopped early, as every row is failing: {fault['message']}\n"

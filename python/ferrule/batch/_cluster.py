@@ -25,18 +25,17 @@ from ferrule._support.audit import Event
 from ferrule.agent import Answer
 from ferrule.batch._records import Fault, Record, Timings, make_record
 from ferrule.batch._rows import Row
-from ferrule.batch._runner import Needs
+from ferrule.batch._runner import Needs, run_all
 from ferrule.batch._settings import Settings
-from ferrule.batch._tasks import run_all
-from ferrule.batch._worker import Orders, Worker, model_choice
+from ferrule.batch._worker import RayWorker, WorkerConfig, model_choice
 from ferrule.errors import ConnectError, FerruleError
 
-#: After this many, it is taken to be the row, or the node's set-up, that kills workers.
+#: After this many workers are lost, the row that they held, or the node's set-up, is taken to be the cause.
 _MOST_LOSSES = 3
 _CONNECT_SECONDS, _CLOSING_SECONDS = 45, 10
 _SLOW_START_SECONDS = 30
 #: How long a job may have no worker at all. A cluster that scales up takes minutes to add a node.
-_UNSTAFFED_SECONDS = 600
+_NO_WORKER_SECONDS = 600
 #: A worker reports every second, even with nothing finished. One that is silent for this long is frozen.
 _SILENT_SECONDS = 300
 #: A worker is handed this many seconds of rows ahead of need. More would leave others idle at the end.
@@ -44,8 +43,8 @@ _AHEAD_SECONDS = 0.25
 
 
 class Cluster:
-    _orders: Orders
-    _parts: list[Settings]
+    _config: WorkerConfig
+    _worker_settings: list[Settings]
 
     def __init__(
         self,
@@ -61,7 +60,7 @@ class Cluster:
         self._inputs: dict[str, str] = {}
         self._actors: set[Any] = set()
         self._owns_connection = False
-        self._returned: deque[Row] = deque()
+        self._requeued: deque[Row] = deque()
         #: Rows on their last try. Each gets a worker to itself, so that one that kills workers fails alone.
         self._suspects: deque[Row] = deque()
         self._losses: Counter[int] = Counter()
@@ -70,8 +69,8 @@ class Cluster:
 
     @property
     def listeners(self) -> dict[str, Any]:
-        """Keywords for the operator's own host, through which its answers are learnt, stored trust included."""
-        return {"on_event": self._hear, "read_input": self._keywords.get("read_input") and self._read_input}
+        """Keywords for the operator's own host. They record its approvals and inputs, for the workers to repeat."""
+        return {"on_event": self._record_approval, "read_input": self._keywords.get("read_input") and self._read_input}
 
     async def open(
         self,
@@ -96,23 +95,21 @@ class Cluster:
         keywords = {field.name: getattr(options, field.name) for field in fields(options) if field.name != "home"}
         keywords |= {name: self._keywords[name] for name in ("tools", "provider", "home") if self._keywords.get(name)}
         approved = frozenset(self._approved)
-        model, has_hook = (
-            model_choice(declarations, options) if needs.model else None,
-            bool(self._keywords.get("on_event")),
-        )
-        self._orders = Orders(
+        model = model_choice(declarations, options) if needs.model else None
+        has_hook = bool(self._keywords.get("on_event"))
+        self._config = WorkerConfig(
             self._source, os.getcwd(), keywords, needs, approved, self._inputs, agent, offer, model, has_hook
         )
         cores = int(ray.cluster_resources().get("CPU", 1))
-        self._parts = settings.split(min(self._workers or max(cores, 1), settings.concurrency))
+        self._worker_settings = settings.split(min(self._workers or max(cores, 1), settings.concurrency))
 
     async def run(
         self, job: str, rows: Iterator[Row], deliver: Callable[[Record], None], room: Callable[[], Awaitable[None]]
     ) -> None:
-        self._job, self._rows, self._deliver, self._room = job, rows, deliver, room
+        self._job, self._rows, self._deliver, self._wait_for_room = job, rows, deliver, room
         # A worker that is still waiting for a core when the last row ends is not waited for.
         with suppress(_Finished):
-            await run_all([self._expect_workers(), *map(self._employ, self._parts)])
+            await run_all([self._watchdog(), *map(self._supervise, self._worker_settings)])
 
     async def close(self) -> None:
         with suppress(TimeoutError, RayError):
@@ -123,33 +120,33 @@ class Cluster:
         if self._owns_connection:
             ray.shutdown()
 
-    async def _expect_workers(self) -> None:
-        """Ray would wait for ever for a CPU."""
-        staffed_at = monotonic()
-        while monotonic() - staffed_at < _UNSTAFFED_SECONDS:
+    async def _watchdog(self) -> None:
+        """Raises once there has been no worker for too long: Ray itself would wait for ever for a CPU."""
+        last_seen = monotonic()
+        while monotonic() - last_seen < _NO_WORKER_SECONDS:
             await asyncio.sleep(1)
             if self._actors:
-                staffed_at = monotonic()
+                last_seen = monotonic()
         advice = "each needs a free CPU on the cluster; the same command resumes"
-        raise ConnectError(f"no worker has started in {_UNSTAFFED_SECONDS} s: {advice}")
+        raise ConnectError(f"no worker has started in {_NO_WORKER_SECONDS} s: {advice}")
 
-    async def _employ(self, settings: Settings) -> None:
+    async def _supervise(self, settings: Settings) -> None:
         """Keep one worker busy, replacing it whenever it is lost."""
         while True:
-            actor, held = await self._hire(settings), dict[int, Row]()
+            actor, held = await self._start_worker(settings), dict[int, Row]()
             try:
                 await self._feed(actor, held, settings.concurrency)
             except (RayError, TimeoutError) as error:
                 self._actors.discard(actor)
                 ray.kill(actor)
                 self._notify(f"a worker was lost, and its {len(held)} rows will run again: {_reason(error)}")
-                self._take_back(held, error)
+                self._requeue(held, error)
 
-    async def _hire(self, settings: Settings) -> Any:
+    async def _start_worker(self, settings: Settings) -> Any:
         failures = 0
         while True:
-            actor: Any = ray.remote(Worker).options(num_cpus=1, scheduling_strategy="SPREAD")
-            actor = actor.remote(self._orders, settings)
+            actor: Any = ray.remote(RayWorker).options(num_cpus=1, scheduling_strategy="SPREAD")
+            actor = actor.remote(self._config, settings)
             notice = "a worker has not started yet; it needs a free CPU on the cluster"
             slow = asyncio.get_running_loop().call_later(_SLOW_START_SECONDS, self._notify, notice)
             try:
@@ -169,7 +166,7 @@ class Cluster:
     async def _feed(self, actor: Any, held: dict[int, Row], concurrency: int) -> None:
         start, finished = monotonic(), 0
         while True:
-            await self._room()
+            await self._wait_for_room()
             ahead = int(finished * _AHEAD_SECONDS / max(monotonic() - start, _AHEAD_SECONDS))
             fresh = self._rows_for(held, concurrency + ahead)
             held.update((row.number, row) for row in fresh)
@@ -177,7 +174,7 @@ class Cluster:
             if held:
                 records, events = await asyncio.wait_for(actor.exchange.remote(self._job, fresh), _SILENT_SECONDS)
                 for event in events:
-                    self._tell_operator(event)
+                    self._forward_event(event)
                 for record in records:
                     del held[record["row"]]
                     self._held -= 1
@@ -195,28 +192,28 @@ class Cluster:
         if len(held) == 1 and self._losses[next(iter(held))] == _MOST_LOSSES - 1:
             return []
         wanted = max(most - len(held), 0)
-        fresh = [self._returned.popleft() for _ in range(min(wanted, len(self._returned)))]
+        fresh = [self._requeued.popleft() for _ in range(min(wanted, len(self._requeued)))]
         return [*fresh, *islice(self._rows, wanted - len(fresh))]
 
-    def _take_back(self, held: dict[int, Row], error: Exception) -> None:
+    def _requeue(self, held: dict[int, Row], error: Exception) -> None:
         self._held -= len(held)
         self._losses.update(held.keys())
         for row in held.values():
             if (losses := self._losses[row.number]) < _MOST_LOSSES:
-                (self._suspects if losses == _MOST_LOSSES - 1 else self._returned).append(row)
+                (self._suspects if losses == _MOST_LOSSES - 1 else self._requeued).append(row)
             else:
                 message = f"{_MOST_LOSSES} workers were lost while they held this row: {_reason(error)}"
                 fault: Fault = {"kind": "infrastructure", "type": "WorkerLost", "message": message}
                 self._deliver(make_record(self._job, row, Answer(), Timings(), fault))
         self._changed.set()
 
-    def _hear(self, event: Event) -> None:
+    def _record_approval(self, event: Event) -> None:
         if event.kind == "approved":
             self._approved.add((event.server, event.tool, event.details["summary"]))
         if hook := self._keywords.get("on_event"):
             hook(event)
 
-    def _tell_operator(self, event: Event) -> None:
+    def _forward_event(self, event: Event) -> None:
         try:
             self._keywords["on_event"](event)
         except Exception as error:

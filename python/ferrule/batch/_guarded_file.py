@@ -1,6 +1,6 @@
 """A locked file that is only appended to, and loses nothing when another program changes it meanwhile.
 
-Editors and `git stash` replace a file, and `rm` or `>` may hit it by mistake. So every byte also goes to a spare copy
+Editors and `git stash` replace a file, and `rm` or `>` may hit it by mistake. So every byte also goes to a backup copy
 with no name. A file that only lacks our latest bytes gets them back. Any other is left alone, and ours moves beside it.
 """
 
@@ -22,8 +22,8 @@ from ferrule._support import safe_files
 from ferrule.errors import FerruleError
 
 _BUFFER = 1 << 20
-#: Between looks at which file has the name. That costs several times as much as writing a row.
-_LOOK_SECONDS = 0.1
+#: Between checks that the path still leads to our file. That costs several times as much as writing a row.
+_CHECK_SECONDS = 0.1
 
 
 class GuardedFile:
@@ -37,72 +37,72 @@ class GuardedFile:
         safe_files.remove_drafts(path)
         status = os.fstat(self._file.fileno())
         self.size, self._mode = status.st_size, stat.S_IMODE(status.st_mode)
-        self._spare: IO[bytes] | None = None
-        self._next_look = 0.0
+        self._backup: IO[bytes] | None = None
+        self._next_check = 0.0
 
     def reading(self) -> AbstractContextManager[IO[bytes]]:
         return _reading(self._file)
 
-    def keep_spare(self) -> None:
-        """If there is room for one."""
-        if self._spare:
+    def keep_backup(self) -> None:
+        """Start the backup copy, if the disk has room for one."""
+        if self._backup:
             return
         try:
-            self._spare = TemporaryFile(buffering=_BUFFER, dir=self.path.resolve().parent)  # noqa: SIM115
-            self._spare.writelines(_chunks(self._file))
-            self._spare.flush()
+            self._backup = TemporaryFile(buffering=_BUFFER, dir=self.path.resolve().parent)  # noqa: SIM115
+            self._backup.writelines(_chunks(self._file))
+            self._backup.flush()
         except OSError:
-            self._drop_spare()
+            self._drop_backup()
 
     def append(self, data: bytes) -> None:
         """All of it, or none."""
         # The size is checked every time, so that no row is added to what another program has written.
         if self._file.seek(0, os.SEEK_END) != self.size:
             self.check()
-        elif (now := monotonic()) > self._next_look:
-            self._next_look = now + _LOOK_SECONDS
+        elif (now := monotonic()) > self._next_check:
+            self._next_check = now + _CHECK_SECONDS
             if not _is_at(self._file, self.path):
                 self.check()
         try:
             self._write(data)
         except OSError:
-            # The spare may be what filled the disk.
-            if not self._drop_spare():
+            # The backup may be what filled the disk.
+            if not self._drop_backup():
                 raise
             self._write(data)
-        if self._spare:
+        if self._backup:
             try:
-                self._spare.write(data)
+                self._backup.write(data)
             except OSError:
-                self._drop_spare()
+                self._drop_backup()
 
     def check(self) -> None:
         """Make sure that `path` holds all that was written, and nothing else."""
-        if self._spare:
+        if self._backup:
             try:
-                self._spare.flush()
+                self._backup.flush()
             except OSError:
-                self._drop_spare()
-        if not self._spare:
+                self._drop_backup()
+        if not self._backup:
             if self._file.seek(0, os.SEEK_END) != self.size:
                 raise FerruleError(f"another program changed {self.path}; the same command runs any rows that it lacks")
             if _is_at(self._file, self.path):
                 return
-        ours = self._spare or self._file
+        ours = self._backup or self._file
         if not self._restore(ours):
             taken, mark = self.path, f"rescued-{os.urandom(3).hex()}"
             self._start_anew(taken.with_name(f"{taken.stem}.{mark}{taken.suffix}"), ours)
             self._notify(f"another program changed {taken}, which is left as it is; the results are now in {self.path}")
 
     def truncate(self, size: int) -> None:
-        """It has no spare afterwards."""
-        self._drop_spare()
+        """It has no backup afterwards."""
+        self._drop_backup()
         self._file.truncate(size)
         self.size = size
 
     def rewrite(self, lines: Iterable[bytes]) -> None:
-        """It has no spare afterwards, as the draft may need the room."""
-        self._drop_spare()
+        """It has no backup afterwards, as the draft may need the room."""
+        self._drop_backup()
         with safe_files.drafted(self.path, lines) as draft:
             if not _is_at(self._file, self.path) or self._file.seek(0, os.SEEK_END) != self.size:
                 raise FerruleError(f"another program changed {self.path}; run the same command again")
@@ -114,7 +114,7 @@ class GuardedFile:
         self.size = self._file.seek(0, os.SEEK_END)
 
     def close(self) -> None:
-        self._drop_spare()
+        self._drop_backup()
         if not self._file.closed:
             with self._file:
                 os.fsync(self._file.fileno())
@@ -173,13 +173,13 @@ class GuardedFile:
             raise
         self.size += written
 
-    def _drop_spare(self) -> bool:
+    def _drop_backup(self) -> bool:
         """Whether there was one."""
-        spare, self._spare = self._spare, None
-        if spare:
+        backup, self._backup = self._backup, None
+        if backup:
             with suppress(OSError):
-                spare.close()
-        return spare is not None
+                backup.close()
+        return backup is not None
 
 
 def _locked(path: Path) -> FileIO:
@@ -223,6 +223,6 @@ def _reading(file: IO[bytes]) -> Iterator[IO[bytes]]:
         try:
             yield reader
         finally:
-            # The spare is written at the descriptor's position.
+            # The backup is written at the descriptor's position.
             if not file.closed:
                 os.lseek(file.fileno(), 0, os.SEEK_END)

@@ -41,6 +41,11 @@ class Job(NamedTuple):
     def __str__(self) -> str:
         return "-".join(self)
 
+    def with_tools(self, names: Iterable[str], used: Iterable[Tool]) -> Job:
+        """`names` are those of all tools on offer. Only the definitions of those that rows may call count."""
+        definitions = {tool.name: [tool.description, tool.definition.get("inputSchema")] for tool in used}
+        return self._replace(tools=_digest(sorted(names))[:6], definitions=_digest(definitions)[:6])
+
     def check(self, output: str, earlier: Iterable[str], parts: Iterable[str]) -> None:
         """Refuse to add to lines whose job differs in any of these parts."""
         others = [dict(zip(self._fields, job.split("-"), strict=False)) for job in earlier]
@@ -51,13 +56,13 @@ class Job(NamedTuple):
                 raise UsageError(f"cannot resume {output}: {_CHANGES[part]}. Undo that, choose another output{mix}")
 
 
-def digest(value: object) -> str:
+def _digest(value: object) -> str:
     return hashlib.sha256(ascii(_plain(value)).encode()).hexdigest()
 
 
 def agent_digest(declarations: Declarations, options: HostOptions) -> str:
     """The same wherever the folder is."""
-    return digest(list(_contents(declarations, options, options.limits.max_subagent_depth)))
+    return _digest(list(_contents(declarations, options, options.limits.max_subagent_depth)))
 
 
 def model_digest(declarations: Declarations, options: HostOptions) -> str:
@@ -65,8 +70,8 @@ def model_digest(declarations: Declarations, options: HostOptions) -> str:
     model = declarations.manifest.model
     script = options.fake_script or model.fake_script
     if provider_name(declarations, options) == "fake" and not (options.model or options.base_url):
-        return digest(["fake", script and sha256_of(script)])
-    return digest(options.model or model.name)
+        return _digest(["fake", script and sha256_of(script)])
+    return _digest(options.model or model.name)
 
 
 def provider_name(declarations: Declarations, options: HostOptions) -> str:
@@ -77,11 +82,7 @@ def provider_name(declarations: Declarations, options: HostOptions) -> str:
 def settings_digest(options: HostOptions, provider: str | None, *, elicits: bool) -> str:
     """What the operator chooses that can change a row's result. `provider` is None if no row asks a model."""
     limits = replace(options.limits, max_declaration_bytes=Limits().max_declaration_bytes)
-    return digest([limits, {digest(block) for block in options.approval}, provider, elicits])
-
-
-def definitions_digest(tools: Iterable[Tool]) -> str:
-    return digest({tool.name: [tool.description, tool.definition.get("inputSchema")] for tool in tools})
+    return _digest([limits, {_digest(block) for block in options.approval}, provider, elicits])
 
 
 def _contents(declarations: Declarations, options: HostOptions, depth: int) -> Iterator[object]:

@@ -19,7 +19,7 @@ from ferrule._core import dumps, loads
 from ferrule._support.lenient import as_dict
 from ferrule.batch._formats import WORKBOOKS
 from ferrule.batch._guarded_file import GuardedFile
-from ferrule.batch._records import KINDS, VERSION, Blame, Fault, Record
+from ferrule.batch._records import KINDS, VERSION, ErrorKind, Fault, Record
 from ferrule.errors import FerruleError, UsageError
 
 _START = b'{"version":%d,"job":"' % VERSION
@@ -31,7 +31,7 @@ class _Failed(NamedTuple):
 
     start: int
     job: bytes
-    kind: Blame
+    kind: ErrorKind
     retries: int
     first_error: Fault | None
 
@@ -54,19 +54,19 @@ class Output:
         self.jobs: set[str] = set()
         self.kept_jobs: set[str] = set()
         #: The errors that will be kept.
-        self.errors: Counter[Blame] = Counter()
+        self.errors: Counter[ErrorKind] = Counter()
         self._retrying: dict[int, _Failed] = {}
         #: Where each line starts that is to be removed.
         self._dropped: set[int] = set()
         self._end = 0
-        self._needs_newline = self._is_mended = False
+        self._needs_newline = self._is_repaired = False
 
     @property
     def name(self) -> str:
         """Where the results are."""
         return self._given if self._file.path == self._path else str(self._file.path)
 
-    def scan(self, done: bytearray, retry: Collection[Blame]) -> None:
+    def scan(self, done: bytearray, retry: Collection[ErrorKind]) -> None:
         """Mark the number of each row that need not run again."""
         jobs: set[bytes] = set()
         failed: dict[int, _Failed] = {}
@@ -106,9 +106,9 @@ class Output:
         self.kept_jobs = {job.decode() for job in jobs}
         self.jobs = self.kept_jobs | {each.job.decode() for each in self._retrying.values()}
         if done.count(0) > 1:
-            self._file.keep_spare()
+            self._file.keep_backup()
 
-    def mend(self, *, adding: bool) -> None:
+    def repair(self, *, adding: bool) -> None:
         """Remove what `scan` left out: a torn last line, damaged lines, and errors that a killed run had retried."""
         with self._reporting():
             self._file.check()
@@ -118,8 +118,8 @@ class Output:
             if self._needs_newline:
                 self._file.append(b"\n")
         if adding:
-            self._file.keep_spare()
-        self._is_mended = True
+            self._file.keep_backup()
+        self._is_repaired = True
 
     def append(self, record: Record) -> None:
         """The record of a retry is first given its row's history."""
@@ -134,12 +134,12 @@ class Output:
 
     def close(self) -> None:
         """Raises if the results are not where they were asked for. It can be called again."""
-        was_mended, self._is_mended = self._is_mended, False
+        was_repaired, self._is_repaired = self._is_repaired, False
         with self._reporting(), closing(self._file):
-            if was_mended:
+            if was_repaired:
                 self._file.check()
                 self._remove_dropped()
-        if was_mended and self._file.path != self._path:
+        if was_repaired and self._file.path != self._path:
             raise FerruleError(f"another program changed {self._given} during the run; the results are in {self.name}")
 
     def _remove_dropped(self) -> None:
@@ -202,5 +202,5 @@ def _retries(record: Record | None) -> int:
 
 def _failed(record: Record, start: int, job: bytes) -> _Failed:
     error = record.get("error")
-    kind: Blame = next((kind for kind in KINDS if kind == as_dict(error).get("kind")), "infrastructure")
+    kind: ErrorKind = next((kind for kind in KINDS if kind == as_dict(error).get("kind")), "infrastructure")
     return _Failed(start, job, kind, _retries(record), record.get("first_error") or error)

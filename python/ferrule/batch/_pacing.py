@@ -47,7 +47,7 @@ class Pacer:
         #: Tokens a request, lately. Until one has told us, requests under a token limit go singly.
         self._estimate: float | None = None if settings.tokens_per_minute else 0
         self._paused_until = 0.0
-        #: Goes up with each halving. Refusals of requests sent before it are old news.
+        #: Goes up with each halving. A 429 for a request that was sent before the last halving does not halve again.
         self._round = 0
         self._pause = _FIRST_PAUSE
         self._refused_since: float | None = None

@@ -13,13 +13,13 @@ from ferrule.errors import DeniedError, FerruleError, ModelError, RpcError, Unkn
 
 VERSION = 1
 
-Blame = Literal["input", "model", "tool", "policy", "infrastructure"]
-KINDS: tuple[Blame, ...] = get_args(Blame)
+ErrorKind = Literal["input", "model", "tool", "policy", "infrastructure"]
+KINDS: tuple[ErrorKind, ...] = get_args(ErrorKind)
 #: Retried unless others are named. A second try at a step limit, or after a denied call, would flatter the model.
-RETRIED_KINDS: tuple[Blame, ...] = ("input", "tool", "infrastructure")
+RETRIED_KINDS: tuple[ErrorKind, ...] = ("input", "tool", "infrastructure")
 
 # The first match counts. An endpoint that is down or refuses the key says nothing about the model behind it.
-_BLAME: tuple[tuple[type[Exception], Blame], ...] = (
+_KIND_OF: tuple[tuple[type[Exception], ErrorKind], ...] = (
     (ModelUnavailableError, "infrastructure"),
     (BadKeyError, "infrastructure"),
     (ModelError, "model"),
@@ -30,7 +30,7 @@ _BLAME: tuple[tuple[type[Exception], Blame], ...] = (
 
 
 class Fault(TypedDict):
-    kind: Blame
+    kind: ErrorKind
     type: str
     message: str
 
@@ -66,9 +66,9 @@ class Timings:
 
 
 def fault_of(error: BaseException) -> Fault:
-    blame: Blame = next((blame for kind, blame in _BLAME if isinstance(error, kind)), "infrastructure")
+    kind: ErrorKind = next((kind for base, kind in _KIND_OF if isinstance(error, base)), "infrastructure")
     known = error if isinstance(error, FerruleError) else FerruleError(repr(error))
-    return {"kind": blame, "type": type(error).__name__, "message": str(known)}
+    return {"kind": kind, "type": type(error).__name__, "message": str(known)}
 
 
 def make_record(job: str, row: Row, answer: Answer, timings: Timings, fault: Fault | None) -> Record:
@@ -104,13 +104,13 @@ class Summary:
     #: Rows that the output already had, and how many of them are errors.
     resumed: int = 0
     resumed_errors: int = 0
-    resumed_kinds: Counter[Blame] = field(default_factory=Counter)
+    resumed_kinds: Counter[ErrorKind] = field(default_factory=Counter)
     ok: int = 0
     #: Those of the `ok` rows whose answer is not whole, by their `finish`.
     incomplete: Counter[str] = field(default_factory=Counter)
-    errors: Counter[Blame] = field(default_factory=Counter)
+    errors: Counter[ErrorKind] = field(default_factory=Counter)
     #: The first message of each kind of error.
-    examples: dict[Blame, str] = field(default_factory=dict)
+    examples: dict[ErrorKind, str] = field(default_factory=dict)
     input_tokens: int = 0
     output_tokens: int = 0
     #: Summed over rows.

@@ -30,7 +30,7 @@ class Row(NamedTuple):
     problem: str | None
 
 
-class Template:
+class PromptTemplate:
     """Text with `{column}` in it. Only names are filled in: no attributes, indexes or formats."""
 
     def __init__(self, text: str) -> None:
@@ -56,7 +56,7 @@ class Template:
         return "".join(pieces)
 
 
-def fields_of(entry: Mapping[str, Any] | str, template: Template | None) -> Fields:
+def fields_of(entry: Mapping[str, Any] | str, template: PromptTemplate | None) -> Fields:
     if isinstance(entry, str):
         return None, None, None, None, entry
     if not entry.keys() <= _USUAL:

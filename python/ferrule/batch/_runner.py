@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Coroutine, Iterable
 from dataclasses import dataclass
 from functools import partial
 from time import perf_counter
+from typing import Any
 
 from ferrule._calls.tool import Tool
 from ferrule._core import scrub
@@ -21,7 +22,7 @@ from ferrule.batch._approvals import Approvals
 from ferrule.batch._pacing import PacedProvider, Pacer
 from ferrule.batch._records import Fault, Record, fault_of, make_record
 from ferrule.batch._rows import Row
-from ferrule.batch._scope import Scope, current
+from ferrule.batch._scope import RowScope, current
 from ferrule.batch._settings import Settings
 from ferrule.errors import ConnectError, DeniedError, UsageError
 
@@ -63,7 +64,7 @@ class Runner:
 
     async def run(self, job: str, row: Row, deliver: Callable[[Record], object]) -> None:
         """Delivers the row's record, whatever went wrong. Returns once the row's own servers are gone."""
-        scope, start, result = Scope(), perf_counter(), None
+        scope, start, result = RowScope(), perf_counter(), None
         lease = Lease(partial(scope.waiting, "startup"))
         current.set(scope)
         fault: Fault | None
@@ -82,7 +83,7 @@ class Runner:
         deliver(record)
         await lease.release()
 
-    async def _attempt_in_time(self, row: Row, lease: Lease, scope: Scope) -> tuple[Fault | None, ToolResult | None]:
+    async def _attempt_in_time(self, row: Row, lease: Lease, scope: RowScope) -> tuple[Fault | None, ToolResult | None]:
         try:
             async with asyncio.timeout(self._settings.row_timeout) as scope.deadline:
                 return await self._attempt(row, lease, scope.answer)
@@ -115,7 +116,7 @@ class Runner:
         return {"kind": "tool", "type": "ToolError", "message": answer.output} if result.is_error else None, result
 
     async def _prepare(self, backend: Backend, needs: Needs, path: str) -> None:
-        """`path` names a subagent by the way to it."""
+        """`path` is empty for the agent itself, and such as `researcher/reader/` for a subagent."""
         self._declared.update(spec.id for spec in backend.declarations.servers)
         await self._check_servers(backend, needs)
         if needs.model:
@@ -127,7 +128,7 @@ class Runner:
                 pool.isolate(min(self._settings.spares, self._settings.concurrency))
         backend.freeze()
         for tool in backend.tools:
-            allowed = self.offer[path + tool.name] = needs.covers(tool) and await self._settle(backend, tool)
+            allowed = self.offer[path + tool.name] = needs.covers(tool) and await self._is_permitted(backend, tool)
             if allowed and tool.kind == "subagent" and backend.may_delegate:
                 await self._prepare(await backend.keep_subagent(tool), Needs(model=True), f"{path}{tool.name}/")
 
@@ -143,10 +144,20 @@ class Runner:
             advice = "fix it, or disable it to run without"
             raise ConnectError(f"every answer would be given without the tools of {', '.join(failed)}; {advice}")
 
-    async def _settle(self, backend: Backend, tool: Tool) -> bool:
+    async def _is_permitted(self, backend: Backend, tool: Tool) -> bool:
         try:
             await backend.registry.permit(tool.name, {})
         except DeniedError:
             self._approvals.check()
             return False
         return True
+
+
+async def run_all(works: Iterable[Coroutine[Any, Any, None]]) -> None:
+    """The first error ends the others, and is raised as itself."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            for work in works:
+                group.create_task(work)
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None

@@ -13,7 +13,7 @@ from ferrule.agent import Answer
 from ferrule.batch._records import Timings
 
 
-class Scope:
+class RowScope:
     __slots__ = ("_left", "_waits", "answer", "deadline", "timings")
 
     def __init__(self) -> None:
@@ -41,4 +41,4 @@ class Scope:
                     self.deadline.reschedule(now() + self._left)
 
 
-current: ContextVar[Scope] = ContextVar("row")
+current: ContextVar[RowScope] = ContextVar("row")

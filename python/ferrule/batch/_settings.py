@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from math import inf
 
-from ferrule.batch._records import KINDS, RETRIED_KINDS, Blame
+from ferrule.batch._records import KINDS, RETRIED_KINDS, ErrorKind
 from ferrule.errors import UsageError
 
 
@@ -48,7 +48,7 @@ class Settings:
         return [replace(part, concurrency=each + (number < extra)) for number in range(workers)]
 
 
-def kinds_to_retry(asked: bool | str | Collection[str] | None) -> Collection[Blame]:
+def kinds_to_retry(asked: bool | str | Collection[str] | None) -> Collection[ErrorKind]:
     if not asked or asked is True:
         return RETRIED_KINDS if asked else ()
     names = {name.strip() for each in ([asked] if isinstance(asked, str) else asked) for name in each.split(",")}

@@ -10,13 +10,13 @@ import hashlib
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from io import IOBase
-from itertools import islice
+from itertools import islice, starmap
 from tempfile import SpooledTemporaryFile, gettempdir
 from typing import Any
 
 from ferrule._core import dumps, loads
 from ferrule.batch._formats import Entry, read_entries
-from ferrule.batch._rows import Row, Template, fields_of
+from ferrule.batch._rows import PromptTemplate, Row, fields_of
 from ferrule.errors import FerruleError, UsageError
 
 Input = str | os.PathLike[str] | Iterable[Mapping[str, Any] | str]
@@ -37,7 +37,7 @@ class Spool:
         self._file = SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
 
     def fill(self, rows: Input, template: str | None, format: str | None) -> None:
-        form = None if template is None else Template(template)
+        form = None if template is None else PromptTemplate(template)
         if isinstance(rows, str | os.PathLike):
             name = os.fspath(rows)
             entries = read_entries(name, format, [form.columns] if form else [{"prompt"}, {"tool"}])
@@ -46,7 +46,7 @@ class Spool:
         elif isinstance(rows, IOBase):
             raise UsageError("the input is an open file, whose every line would be a prompt; pass its path")
         elif isinstance(rows, Iterable) and not isinstance(rows, Mapping):
-            name, entries = "the input", map(_entry, enumerate(rows, 1))
+            name, entries = "the input", starmap(_entry, enumerate(rows, 1))
         else:
             raise UsageError("the input must be a path, or an iterable of prompts or mappings")
         digest, seen, usable = hashlib.sha256(), set(), False
@@ -106,8 +106,7 @@ class Spool:
                 raise UsageError(f"{name}: duplicate id {row_id[:200]!r}, on lines {row.line} and {line}")
 
 
-def _entry(numbered: tuple[int, object]) -> Entry:
-    number, row = numbered
+def _entry(number: int, row: object) -> Entry:
     if isinstance(row, str):
         return number, {"prompt": row}
     return number, row if isinstance(row, Mapping) else "it must be a prompt or a mapping"

@@ -21,18 +21,17 @@ from ferrule.batch._approvals import Approvals
 from ferrule.batch._job import agent_digest, model_digest, provider_name
 from ferrule.batch._records import Record
 from ferrule.batch._rows import Row
-from ferrule.batch._runner import Needs, Runner
+from ferrule.batch._runner import Needs, Runner, run_all
 from ferrule.batch._settings import Settings
-from ferrule.batch._tasks import run_all
 from ferrule.errors import DeniedError, FerruleError
 
 #: How long finished rows gather before they are sent: a trip through Ray costs as much as many rows.
-_GATHER = 0.01
+_GATHER_SECONDS = 0.01
 _LONGEST_POLL = 1.0
 
 
 @dataclass(frozen=True, slots=True)
-class Orders:
+class WorkerConfig:
     """All that travels from the operator to a worker."""
 
     source: SourceLike = field(repr=False)
@@ -54,19 +53,19 @@ class Orders:
 
 
 def model_choice(declarations: Declarations, options: HostOptions) -> tuple[str, str]:
-    """What the operator leaves unset, a node's own config.yaml could choose."""
+    """Compared on each worker, as a node's own config.yaml could fill in what the operator left unset."""
     return provider_name(declarations, options), model_digest(declarations, options)
 
 
-class Worker:
-    def __init__(self, orders: Orders, settings: Settings) -> None:
-        self._orders, self._settings = orders, settings
+class RayWorker:
+    def __init__(self, config: WorkerConfig, settings: Settings) -> None:
+        self._config, self._settings = config, settings
         self._rows: asyncio.Queue[tuple[str, Row]] = asyncio.Queue()
         self._records: list[Record] = []
         self._events: deque[Event] = deque()
         self._finished = asyncio.Event()
         self._notices: list[str] = []
-        self._approvals = Approvals(orders.approve)
+        self._approvals = Approvals(config.approve)
         self._runner: Runner | None = None
         self._working: asyncio.Task[None] | None = None
 
@@ -88,7 +87,7 @@ class Worker:
         with suppress(TimeoutError):
             await asyncio.wait_for(self._finished.wait(), _LONGEST_POLL)
         if self._rows.qsize() > self._settings.concurrency:
-            await asyncio.sleep(_GATHER)
+            await asyncio.sleep(_GATHER_SECONDS)
         records, self._records = self._records, []
         self._finished.clear()
         # One by one, as other threads add to them.
@@ -102,22 +101,22 @@ class Worker:
             await self._runner.close()
 
     async def _open(self) -> None:
-        orders = self._orders
+        config = self._config
         with suppress(OSError):
-            os.chdir(orders.cwd)
-        read_input = (lambda name, question: orders.inputs[name]) if orders.inputs else None
-        on_event = self._events.append if orders.wants_events else None
-        host = Host(**orders.host_keywords, approve=self._approvals, read_input=read_input, on_event=on_event)
-        backend = backend_of(host.session(orders.source))
+            os.chdir(config.cwd)
+        read_input = (lambda name, question: config.inputs[name]) if config.inputs else None
+        on_event = self._events.append if config.wants_events else None
+        host = Host(**config.host_keywords, approve=self._approvals, read_input=read_input, on_event=on_event)
+        backend = backend_of(host.session(config.source))
         declarations = backend.source.load()
-        if agent_digest(declarations, backend.options) != orders.agent:
+        if agent_digest(declarations, backend.options) != config.agent:
             raise DeniedError("its copy of the agent is not the one that was approved")
-        if orders.model and model_choice(declarations, backend.options) != orders.model:
+        if config.model and model_choice(declarations, backend.options) != config.model:
             raise DeniedError("its node would use another model than the operator's; see the config.yaml there")
         runner = self._runner = Runner(backend, self._settings, self._approvals, self._notices.append)
-        await runner.open(orders.needs)
-        if odd := runner.offer.items() ^ orders.offer.items():
-            raise DeniedError(f"its tools or approvals differ from the operator's, as for {min(odd)[0]}")
+        await runner.open(config.needs)
+        if differing := runner.offer.items() ^ config.offer.items():
+            raise DeniedError(f"its tools or approvals differ from the operator's, as for {min(differing)[0]}")
 
     async def _work(self) -> None:
         while self._runner:
