@@ -46,35 +46,35 @@ def changes(before: Subjects, after: Subjects) -> Iterator[Change]:
 def read_revision(repository: Repository, tree: str, options: HostOptions) -> tuple[Subjects, list[Problem]]:
     """Also returns what is wrong with the revision's declarations."""
     with TemporaryDirectory(prefix="ferrule-review-") as scratch:
-        reader = _Reader(repository, tree, Path(scratch).resolve(), options)
+        reader = _RevisionReader(repository, tree, Path(scratch).resolve(), options)
         return reader.subjects, reader.problems
 
 
-class _Reader:
+class _RevisionReader:
     def __init__(self, repository: Repository, tree: str, scratch: Path, options: HostOptions) -> None:
         self.subjects: Subjects = {}
         self.problems: list[Problem] = []
         self._options, self._blobs = options, repository.blobs(tree)
         self._origin = str(repository.folder)
-        #: Where it is written to has the folder's own path, so that `my-agent/server.py` can be found from above.
+        #: The export repeats the folder's whole path, so that `my-agent/server.py` resolves from a parent folder too.
         self._root = root = scratch / repository.folder.relative_to(repository.folder.anchor)
         self._scratch = scratch
         root.mkdir(parents=True, exist_ok=True)
-        self._run: set[str] = set()
+        self._files_that_run: set[str] = set()
         export(repository, self._blobs, root, largest=options.limits.max_declaration_bytes)
 
         self._code = frozenset(filter(lambda name: is_code(str(root / name)), self._blobs))
 
         declaring: set[Path] = set()
         for declarations, problems in agents(root, options.limits):
-            self._note(problems)
+            self._add_problems(problems)
             self._read_agent(declarations)
             declaring |= declaring_files(declarations)
         if repository.named.name and root / repository.named not in declaring:
-            self._note(
+            self._add_problems(
                 [Problem("is not one of the folder's declarations, which are what is reviewed", repository.named)]
             )
-        for name in sorted(self._run - set(map(self._name, declaring))):
+        for name in sorted(self._files_that_run - set(map(self._name, declaring))):
             self.subjects["code", "", name] = self._content(root / name)
         for name in (name for name, blob in self._blobs.items() if blob.is_symlink):
             self.subjects["symlink", "", name] = {"target": plain(os.readlink(root / name))}
@@ -95,7 +95,7 @@ class _Reader:
             assert spec.path is not None
             self.subjects["server", spec.id, self._name(spec.path)] = server_facts(spec, authority.terms(spec))
             if spec.enabled and spec.url is None:
-                self._run.update(self._files_run(spec, declarations.root))
+                self._files_that_run.update(self._files_run(spec, declarations.root))
         for path in declarations.wasm:
             self.subjects["wasm", path.stem, self._name(path)] = self._content(path) | self._wasm_access(path)
 
@@ -126,7 +126,7 @@ class _Reader:
         try:
             spec = read_wasm(path, self._options.limits.max_declaration_bytes)
         except DeclarationError as error:
-            self._note(list(error.problems))
+            self._add_problems(list(error.problems))
             return {}
         reach = {"reads": spec.read, "writes": spec.write, "network": spec.network, "timeout": spec.timeout_seconds}
         facts = {name: plain(value) for name, value in reach.items() if value}
@@ -142,7 +142,7 @@ class _Reader:
     def _name(self, path: Path) -> str:
         return path.relative_to(self._root).as_posix()
 
-    def _note(self, problems: list[Problem]) -> None:
+    def _add_problems(self, problems: list[Problem]) -> None:
         scratch = f"{self._root}{os.sep}"
         for each in problems:
             path = each.path and Path(str(each.path).removeprefix(scratch))

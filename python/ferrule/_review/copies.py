@@ -39,7 +39,7 @@ def live_source(source: str | os.PathLike[str], **options: Unpack[OptionKeywords
             if folder.is_symlink():
                 raise UsageError(f"{folder} is a symlink; remove it")
         hold(copy)
-        _provide(repository, repository.blobs(tree), copy, host.limits)
+        _ensure_copy(repository, repository.blobs(tree), copy, host.limits)
     except OSError as error:
         raise FerruleError(f"cannot copy the live revision to {copy}: {error}") from None
     named = copy / named
@@ -48,14 +48,14 @@ def live_source(source: str | os.PathLike[str], **options: Unpack[OptionKeywords
     return named
 
 
-def _provide(repository: Repository, blobs: Mapping[str, Blob], copy: Path, limits: Limits) -> None:
+def _ensure_copy(repository: Repository, blobs: Mapping[str, Blob], copy: Path, limits: Limits) -> None:
     """A copy appears whole, by a rename. The lock keeps one process from setting aside what another has just made."""
     note, origin = copy.parent / ORIGIN, os.fsencode(repository.folder)
-    if note.is_file() and note.read_bytes() == origin and not _fault(copy, blobs, limits):
+    if note.is_file() and note.read_bytes() == origin and not _difference(copy, blobs, limits):
         return
     with safe_files.locked(copy.parent):
         safe_files.replace(note, origin, private=True)
-        if not (fault := _fault(copy, blobs, limits)):
+        if not (difference := _difference(copy, blobs, limits)):
             return
         with TemporaryDirectory(dir=copy.parent, prefix="draft-") as scratch:
             (draft := Path(scratch, "copy")).mkdir()
@@ -63,14 +63,14 @@ def _provide(repository: Repository, blobs: Mapping[str, Blob], copy: Path, limi
             if os.path.lexists(copy):
                 # Kept, because it may hold a server's data.
                 aside = copy.rename(f"{copy}.changed-{os.urandom(4).hex()}")
-                message = f"the live revision's copy was replaced, because {fault}; the old one is {aside}"
+                message = f"the live revision's copy was replaced, because {difference}; the old one is {aside}"
                 warnings.warn(message, RuntimeWarning, stacklevel=1)
             draft.rename(copy)
-        if fault := _fault(copy, blobs, limits):
-            raise FerruleError(f"a new copy of the live revision in {copy} already differs from it: {fault}")
+        if difference := _difference(copy, blobs, limits):
+            raise FerruleError(f"a new copy of the live revision in {copy} already differs from it: {difference}")
 
 
-def _fault(copy: Path, blobs: Mapping[str, Blob], limits: Limits) -> str | None:
+def _difference(copy: Path, blobs: Mapping[str, Blob], limits: Limits) -> str | None:
     """How the copy differs from the revision. Data that a server has added is no difference."""
     try:
         if copy.is_symlink() or not copy.is_dir():
@@ -79,7 +79,7 @@ def _fault(copy: Path, blobs: Mapping[str, Blob], limits: Limits) -> str | None:
             if not matches(copy / name, blob):
                 return f"{name} was changed"
         for cache in {(copy / name).parent / "__pycache__" for name in blobs if name.endswith(".py")}:
-            _clear(cache, copy, blobs)
+            _clear_bytecode(cache, copy, blobs)
         used = {copy / name for name in all_code(copy)}
         for declarations, problems in agents(copy, limits):
             used |= declaring_files(declarations) | {each.path for each in problems if each.path}
@@ -100,7 +100,7 @@ def _fault(copy: Path, blobs: Mapping[str, Blob], limits: Limits) -> str | None:
     return None
 
 
-def _clear(cache: Path, copy: Path, blobs: Mapping[str, Blob]) -> None:
+def _clear_bytecode(cache: Path, copy: Path, blobs: Mapping[str, Blob]) -> None:
     """Python would run a cached module in place of the source that was just checked."""
     if cache.is_dir() and not any(each.relative_to(copy).as_posix() in blobs for each in cache.iterdir()):
         shutil.rmtree(cache, ignore_errors=True)

@@ -44,7 +44,7 @@ class Repository:
         self.named = Path() if path.is_dir() else (path.parent.resolve() / path.name).relative_to(self.folder)
         found = self._run("rev-parse", "--show-prefix")
         if found.returncode:
-            raise UsageError(f"{self.folder} is not in a usable Git repository: {_complaint(found)}")
+            raise UsageError(f"{self.folder} is not in a usable Git repository: {_error_text(found)}")
         self.prefix = os.fsdecode(found.stdout).removesuffix("\n").removesuffix("/")
         refs = "/".join(("refs/ferrule/agents", *map(_ref_part, self.prefix.split("/")))) if self.prefix else None
         self.live_ref, self.previous_ref = (f"{refs or 'refs/ferrule'}/{name}" for name in ("live", "previous"))
@@ -59,7 +59,7 @@ class Repository:
         """The live commit and the previous one. Only these exact names count, never a tag or branch that mimics one."""
         listed = self._run("for-each-ref", "--format=%(refname) %(objectname)", self.live_ref, self.previous_ref)
         if listed.returncode or listed.stderr:
-            raise FerruleError(f"git cannot read {self.live_ref}: {_complaint(listed)}")
+            raise FerruleError(f"git cannot read {self.live_ref}: {_error_text(listed)}")
         found = dict(line.split(" ") for line in os.fsdecode(listed.stdout).splitlines())
         return found.get(self.live_ref), found.get(self.previous_ref)
 
@@ -77,7 +77,7 @@ class Repository:
         """Every file by its path. Submodules are left out."""
         listed = self._run("ls-tree", "--full-tree", "-r", "-l", "-z", tree)
         if listed.returncode:
-            raise FerruleError(f"git cannot read the tree {tree}: {_complaint(listed)}")
+            raise FerruleError(f"git cannot read the tree {tree}: {_error_text(listed)}")
         blobs = {}
         for line in os.fsdecode(listed.stdout).split("\0")[:-1]:
             about, _, name = line.partition("\t")
@@ -114,7 +114,7 @@ class Repository:
         moved = self._run("update-ref", "--no-deref", "--create-reflog", "-m", "ferrule", "--stdin", script=script)
         if moved.returncode:
             raise FerruleError(
-                f"nothing moved; if another promotion got there first, review again: {_complaint(moved)}"
+                f"nothing moved; if another promotion got there first, review again: {_error_text(moved)}"
             )
 
     def _object(self, name: str) -> str | None:
@@ -144,7 +144,7 @@ def _environment() -> dict[str, str]:
     return inherited | {"GIT_NO_LAZY_FETCH": "1", "GIT_OPTIONAL_LOCKS": "0"}
 
 
-def _complaint(result: subprocess.CompletedProcess[bytes]) -> str:
+def _error_text(result: subprocess.CompletedProcess[bytes]) -> str:
     said = result.stderr.decode(errors="replace").strip().removeprefix("fatal: ")
     return said or f"git ended with status {result.returncode}"
 

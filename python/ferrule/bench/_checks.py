@@ -12,7 +12,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from ferrule._support.lenient import as_dict
+from ferrule._support.lenient import as_dict, as_list
 from ferrule.bench._report import QUANTILES, VERSION, Report, figure
 from ferrule.errors import UsageError
 
@@ -148,8 +148,7 @@ class Baseline:
         return now > before + max(before * share, noise) + _CHANCE_MS / count
 
     def _listed(self, key: str) -> dict[str, Metrics]:
-        entries = self._report.get(key)
-        named = map(as_dict, entries if isinstance(entries, list) else ())
+        named = map(as_dict, as_list(self._report.get(key)))
         return {str(each.get("name")): _metrics(each) for each in named}
 
 

@@ -67,7 +67,7 @@ class Fleet:
                 member.connection, member.problem = None, ending.reason
                 member.deaths += 1
 
-    def restart_the_dead(self) -> None:
+    def restart_dead(self) -> None:
         self.count_deaths()
         for member in self.members:
             if member.deaths and member.connection is None and member not in self._restarts:

@@ -97,16 +97,16 @@ class Refusals:
         self._refused: Counter[Place] = Counter()
         self._next_probe = dict.fromkeys(logins, 0.0)
 
-    async def look(self, load: Load, *, is_last: bool = False) -> None:
+    async def poll(self, load: Load, *, is_last: bool = False) -> None:
         if self._logins:
-            await asyncio.gather(*(self._look_at(login, load, is_last) for login in self._logins))
+            await asyncio.gather(*(self._poll_login(login, load, is_last) for login in self._logins))
 
     def leave_out(self, totals: _Totals) -> None:
         for place, figures in _places(totals):
             _subtract(figures, self._refused[place])
         _subtract(totals["overall"], self.count)
 
-    async def _look_at(self, login: Login, load: Load, is_last: bool) -> None:
+    async def _poll_login(self, login: Login, load: Load, is_last: bool) -> None:
         seen = self._seen[login]
         may_probe = is_last or time.monotonic() >= self._next_probe[login]
         now = self._errors(login, load) if may_probe else seen

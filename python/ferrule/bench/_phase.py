@@ -1,4 +1,4 @@
-"""One stretch of steady load. The core makes the calls; this looks on, and keeps the timeline."""
+"""One stretch of steady load. The core makes the calls; this watches them, and keeps the timeline."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from ferrule._core import Failure, Load, Reply
 from ferrule._tools.mcp import McpTool, attach
 from ferrule.bench._fleet import Fleet, Member
 from ferrule.bench._logins import Login, Refusals
-from ferrule.bench._report import QUANTILES, Level, Timeline, Trace, latencies
-from ferrule.bench._scenario import Permitted
+from ferrule.bench._report import QUANTILES, Level, Timeline, Trace, latencies, of_known
+from ferrule.bench._scenario import MixEntry
 from ferrule.bench._usage import Sample, Sampler
 from ferrule.errors import UnknownToolError
 
@@ -37,7 +37,7 @@ class Phase:
         fleet: Fleet,
         logins: Sequence[Login],
         sampler: Sampler,
-        mix: Sequence[Permitted],
+        mix: Sequence[MixEntry],
         level: Level,
         duration: float,
         timeout: float | None,
@@ -65,7 +65,7 @@ class Phase:
 
     async def run(self) -> None:
         """Even if it is cancelled, `totals` then holds what was measured."""
-        self._fleet.restart_the_dead()
+        self._fleet.restart_dead()
         self._fleet.on_restart = self._attach
         for member in self._fleet.members:
             self._attach(member)
@@ -76,13 +76,13 @@ class Phase:
         running = asyncio.create_task(_generate(self._load))
         try:
             while not (await asyncio.wait([running], timeout=_WATCH_SECONDS))[0]:
-                self._fleet.restart_the_dead()
+                self._fleet.restart_dead()
                 self.in_flight = self._load.in_flight
-                await self.refusals.look(self._load)
+                await self.refusals.poll(self._load)
                 if self._is_point_due(sample):
                     sample = self._add_point(sample)
             running.result()
-            await self.refusals.look(self._load, is_last=True)
+            await self.refusals.poll(self._load, is_last=True)
         finally:
             self._load.stop()
             running.cancel()
@@ -135,7 +135,7 @@ class Phase:
             p50_ms=latency["p50"],
             p99_ms=latency["p99"],
             max_ms=latency["max"],
-            cpu_percent=_last_sum([trace.cpu_percent for trace in self.traces]),
+            cpu_percent=of_known(sum, (trace.cpu_percent[-1] for trace in self.traces)),
             memory_mib=sum(tree.memory_mib for tree in after.trees if tree) if any(after.trees) else None,
             client_cpu_percent=(after.own.cpu_seconds - before.own.cpu_seconds) * percent,
             client_memory_mib=after.own.memory_mib,
@@ -146,8 +146,3 @@ class Phase:
 
 async def _generate(load: Load) -> None:
     await load.run()
-
-
-def _last_sum(columns: list[list[float | None]]) -> float | None:
-    known = [column[-1] for column in columns if column[-1] is not None]
-    return sum(known) if known else None

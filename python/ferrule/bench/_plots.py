@@ -33,7 +33,10 @@ def _under_load(report: Report) -> Iterator[tuple[str, Plot]]:
 
     def each_server(column: str) -> list[Plot]:
         few = report.servers if 1 < len(report.servers) <= _MOST_LINES else []
-        lines = [_line(each.name, seconds, getattr(each.timeline, column), **_colour(n)) for n, each in enumerate(few)]
+        lines = [
+            _line(each.name, seconds, getattr(each.timeline, column), line={"color": colour})
+            for each, colour in zip(few, _COLOURS, strict=False)
+        ]
         return [_line("all servers", seconds, getattr(timeline, column), **_ALL), *lines]
 
     errors = [_line("errors", seconds, timeline.errors_per_second, **_ERRORS)] if report.errors else []
@@ -41,8 +44,8 @@ def _under_load(report: Report) -> Iterator[tuple[str, Plot]]:
     lines = [_line(name, seconds, getattr(timeline, f"{name}_ms")) for name in ("p50", "p99", "max")]
     yield "Latency over time", _plot(lines, "seconds", "ms", y=_log_axis(lines))
     parts: Sequence[Any] = report.groups if len(report.groups) > 1 else report.tools
-    lines = [_spectrum(part.name, part) for part in parts] if 1 < len(parts) <= _MOST_LINES else []
-    lines.append(_spectrum("all calls", report, **_ALL))
+    lines = [_percentile_line(part.name, part) for part in parts] if 1 < len(parts) <= _MOST_LINES else []
+    lines.append(_percentile_line("all calls", report, **_ALL))
     yield "Latency by percentile", _plot(lines, "percentile", "ms", x={"type": "category"}, y=_log_axis(lines))
     own = _line("ferrule", seconds, timeline.client_cpu_percent, **_OWN)
     yield "CPU", _plot([*each_server("cpu_percent"), own], "seconds", "% of a core")
@@ -74,10 +77,8 @@ def _by_server(report: Report) -> Iterator[tuple[str, Plot]]:
 def _sweep(report: Report) -> Iterator[tuple[str, Plot]]:
     steps = report.sweep
     loads = [step.level.rate or step.level.concurrency for step in steps]
-    title, axis = (
-        "calls in flight" if report.mode == "closed" else "calls/s offered",
-        {"type": "log", "tickvals": loads},
-    )
+    title = "calls in flight" if report.mode == "closed" else "calls/s offered"
+    axis = {"type": "log", "tickvals": loads}
     lines = [_line("throughput", loads, [step.calls_per_second for step in steps])]
     if knee := report.knee:
         marker = {"size": 14, "symbol": "circle-open", "color": "#dc2626", "line": {"width": 2}}
@@ -89,7 +90,7 @@ def _sweep(report: Report) -> Iterator[tuple[str, Plot]]:
     yield "Latency as load rises", _plot(lines, title, "ms", x=axis, y=_log_axis(lines))
 
 
-def _spectrum(name: str, figures: Figures, **style: Any) -> Plot:
+def _percentile_line(name: str, figures: Figures, **style: Any) -> Plot:
     return _line(name, list(QUANTILES), list(figures.latency_ms.values()), **style)
 
 
@@ -98,10 +99,6 @@ def _log_axis(lines: list[Plot]) -> Plot:
     values = [value for line in lines for value in line["y"] if value] or [1]
     span = max(values) / min(values)
     return {"type": "log", "tickformat": ",~r", "dtick": 1 if span > 500 else "D2" if span > 5 else None}
-
-
-def _colour(number: int) -> Plot:
-    return {"line": {"color": _COLOURS[number]}}
 
 
 def _line(name: str, x: Sequence[object], y: Column, **style: Any) -> Plot:

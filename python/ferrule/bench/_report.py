@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
@@ -15,6 +16,12 @@ Column = list[float | None]
 def latencies(values: list[float] | None = None) -> Latencies:
     """The core's values for QUANTILES, by name."""
     return dict(zip(QUANTILES, values, strict=True)) if values else dict.fromkeys(QUANTILES)
+
+
+def of_known(combine: Callable[[list[float]], float], values: Iterable[float | None]) -> float | None:
+    """The sum, median or the like of the values that were measured."""
+    known = [value for value in values if value is not None]
+    return round(combine(known), 3) if known else None
 
 
 @dataclass(frozen=True, slots=True)

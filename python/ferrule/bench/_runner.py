@@ -16,7 +16,7 @@ from ferrule.bench._fleet import Fleet
 from ferrule.bench._logins import Login, logins_of
 from ferrule.bench._phase import Phase
 from ferrule.bench._report import Level, Report
-from ferrule.bench._scenario import EVERY_SERVER, Call, Permitted, permit
+from ferrule.bench._scenario import EVERY_SERVER, Call, MixEntry, permit
 from ferrule.bench._sweep import MOST_CONCURRENCY, MOST_RATE, doubled, knee
 from ferrule.bench._usage import Sample, Sampler
 from ferrule.errors import DeniedError, UsageError
@@ -28,14 +28,14 @@ _OPEN_CONCURRENCY = 1000
 
 
 @dataclass(slots=True)
-class Progress:
+class BenchProgress:
     """For a live view: the servers, and the load that is on now with what it is for."""
 
     fleet: Fleet | None = None
     current: tuple[str, Phase] | None = None
 
 
-def progress_of(bench: Bench) -> Progress:
+def progress_of(bench: Bench) -> BenchProgress:
     return bench._progress
 
 
@@ -55,12 +55,12 @@ class Bench:
         sweep: bool = False,
     ) -> None:
         """`concurrency` and `rate` are totals over all servers. Times are in seconds."""
-        _check("copies", copies, 1, _MOST_SERVERS, whole=True)
-        _check("concurrency", concurrency, 1, MOST_CONCURRENCY, whole=True)
-        _check("rate", rate, 0.001, MOST_RATE)
-        _check("duration", duration, 0.001, _LONGEST_SECONDS)
-        _check("warmup", warmup, 0, _LONGEST_SECONDS)
-        _check("timeout", timeout, 0.001, _LONGEST_SECONDS)
+        _check_range("copies", copies, 1, _MOST_SERVERS, whole=True)
+        _check_range("concurrency", concurrency, 1, MOST_CONCURRENCY, whole=True)
+        _check_range("rate", rate, 0.001, MOST_RATE)
+        _check_range("duration", duration, 0.001, _LONGEST_SECONDS)
+        _check_range("warmup", warmup, 0, _LONGEST_SECONDS)
+        _check_range("timeout", timeout, 0.001, _LONGEST_SECONDS)
         calls = list(calls) if isinstance(calls, Iterable) else calls
         if not isinstance(calls, list) or not all(isinstance(call, Call) for call in calls):
             raise UsageError('the calls must be a list such as [Call("multiply", {"a": 6})], or read_scenario(path)')
@@ -72,13 +72,13 @@ class Bench:
         self._duration = duration or (2 if sweep else 10)
         self._warmup = min(self._duration / 10, 2) if warmup is None else warmup
         self._timeout, self._sweep = timeout, sweep
-        self._progress = Progress()
+        self._progress = BenchProgress()
         #: Set when a run ends, even by being cancelled.
         self.report: Report | None = None
 
     async def run(self, session: Session) -> Report:
         """The session's servers are the first copies, and stay open; the others are closed however the run ends."""
-        self.report, self._progress, backend = None, Progress(), backend_of(session)
+        self.report, self._progress, backend = None, BenchProgress(), backend_of(session)
         await backend.verify()
         mix = await permit(backend, self._calls)
         if not 0 < (count := len(backend.pools) * self._copies) <= _MOST_SERVERS:
@@ -93,7 +93,7 @@ class Bench:
                 run.logins = logins_of(fleet)
                 run.note_idle()
                 if mix:
-                    await self._apply(run, level)
+                    await self._apply_load(run, level)
             except asyncio.CancelledError:
                 self.report = run.report(session, swept=self._sweep, interrupted=True)
                 raise
@@ -103,12 +103,12 @@ class Bench:
             self._progress.current = None
             await fleet.close()
 
-    def _first_level(self, mix: Sequence[Permitted]) -> Level:
+    def _first_level(self, mix: Sequence[MixEntry]) -> Level:
         called = len({each.tool.server for each in mix}) * self._copies
         usual = called if self._rate is None else max(called, _OPEN_CONCURRENCY)
         return Level(self._concurrency or usual, self._rate)
 
-    async def _apply(self, run: _Run, first: Level) -> None:
+    async def _apply_load(self, run: _Run, first: Level) -> None:
         if self._warmup:
             run.warmup = run.phase(first, self._warmup)
             self._progress.current = "Warming up", run.warmup
@@ -125,7 +125,7 @@ class Bench:
 class _Run:
     """What one run has measured so far."""
 
-    def __init__(self, fleet: Fleet, mix: Sequence[Permitted], timeout: float | None) -> None:
+    def __init__(self, fleet: Fleet, mix: Sequence[MixEntry], timeout: float | None) -> None:
         self.warmup: Phase | None = None
         self.phases: list[Phase] = []
         self.logins: list[Login] = []
@@ -144,14 +144,12 @@ class _Run:
     def report(self, session: Session, *, swept: bool, interrupted: bool) -> Report:
         # A step that was cut short would pass for a flat one.
         phases = self.phases[:-1] if interrupted and len(self.phases) > 1 else self.phases
+        warmup = self.warmup.totals["overall"] if self.warmup else summary.NOTHING
+        warmup_errors = sum(warmup["errors"].values())
+        warmup_calls = warmup["successes"] + warmup_errors
+        idle = self._idle or self.note_idle()
         report = summary.summarise(
-            self._fleet,
-            self._mix,
-            phases,
-            self._idle or self.note_idle(),
-            swept=swept,
-            interrupted=interrupted,
-            warmup_calls=summary.calls_made(self.warmup) if self.warmup else 0,
+            self._fleet, self._mix, phases, idle, swept=swept, interrupted=interrupted, warmup_calls=warmup_calls
         )
         report.notes += (f"Skipped {each.server}: {each.message}" for each in session.diagnostics if not each.tool)
         if not self._mix or any(each.call.tool.startswith(EVERY_SERVER) for each in self._mix):
@@ -161,21 +159,21 @@ class _Run:
         if renewed := ", ".join(login.name for login in self.logins if login.was_renewed):
             refused = f"; {report.unauthorized:,} calls refused meanwhile are left out" * bool(report.unauthorized)
             report.notes.append(f"The OAuth token of {renewed} was renewed{refused}.")
-        if self.warmup and (errors := sum(self.warmup.totals["overall"]["errors"].values())) and not report.errors:
-            report.notes.append(f"{errors:,} calls failed in the warm-up.")
+        if warmup_errors and not report.errors:
+            report.notes.append(f"{warmup_errors:,} calls failed in the warm-up.")
         if phase := summary.headline(phases):
             report.client.bottleneck = notes.is_bottleneck(report, phase)
             report.notes += notes.about_load(report, phase)
         return report
 
 
-def _descriptors_for(pools: Mapping[str, Pool], copies: int, mix: Sequence[Permitted], level: Level) -> int:
+def _descriptors_for(pools: Mapping[str, Pool], copies: int, mix: Sequence[MixEntry], level: Level) -> int:
     # Over HTTP/1.1 each call in flight has a socket. How many an open loop reaches depends on the server.
     remote = level.rate is None and any(pools[each.tool.server].first.spec.transport != "stdio" for each in mix)
     return len(pools) * (copies - 1) * descriptors.PER_SERVER + level.concurrency * remote
 
 
-def _check(name: str, value: float | None, least: float, most: float, *, whole: bool = False) -> None:
+def _check_range(name: str, value: float | None, least: float, most: float, *, whole: bool = False) -> None:
     fits = isinstance(value, int if whole else int | float) and math.isfinite(value) and least <= value <= most
     if value is not None and not fits:
         raise UsageError(f"{name} must be a {'whole ' * whole}number from {least:g} to {most:,}, not {value!r}")

@@ -57,7 +57,7 @@ class Call:
 
 
 @dataclass(frozen=True, slots=True)
-class Permitted:
+class MixEntry:
     name: str
     tool: McpTool
     call: Call
@@ -83,9 +83,9 @@ def read_scenario(path: str | os.PathLike[str]) -> list[Call]:
     return [Call(**call) for call in calls]
 
 
-async def permit(backend: Backend, calls: Sequence[Call]) -> list[Permitted]:
+async def permit(backend: Backend, calls: Sequence[Call]) -> list[MixEntry]:
     """Pass the gate once for each kind of call. An answer of ONCE covers this run, and the next asks again."""
-    mix: dict[str, Permitted] = {}
+    mix: dict[str, MixEntry] = {}
     wanted = [(name, call) for call in calls for name in _names(backend, call.tool)]
     for name, call in wanted:
         _check_sendable(name, call, backend.options.limits.max_message_bytes)
@@ -96,7 +96,7 @@ async def permit(backend: Backend, calls: Sequence[Call]) -> list[Permitted]:
         title = f"{name} ({call.name})" if call.name else name
         if title in mix:
             title += f" #{len(mix) + 1}"
-        mix[title] = Permitted(title, tool, call)
+        mix[title] = MixEntry(title, tool, call)
     return list(mix.values())
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from statistics import median
 from typing import TYPE_CHECKING, Any
 
@@ -23,22 +23,19 @@ from ferrule.bench._report import (
     ToolReport,
     Trace,
     latencies,
+    of_known,
 )
-from ferrule.bench._scenario import Permitted
+from ferrule.bench._scenario import MixEntry
 from ferrule.bench._usage import Sample
 
 if TYPE_CHECKING:
     from ferrule._core import _Figures
 
-_NOTHING: _Figures = {"successes": 0, "errors": {}, "latency_ms": []}
+NOTHING: _Figures = {"successes": 0, "errors": {}, "latency_ms": []}
 
 
 def throughput(phase: Phase) -> float:
     return float(_figures(phase.totals["overall"], phase.totals["seconds"])["calls_per_second"])
-
-
-def calls_made(phase: Phase) -> int:
-    return int(_figures(phase.totals["overall"], 0)["calls"])
 
 
 def headline(phases: Sequence[Phase]) -> Phase | None:
@@ -47,7 +44,7 @@ def headline(phases: Sequence[Phase]) -> Phase | None:
 
 
 def summarise(
-    fleet: Fleet, mix: Sequence[Permitted], phases: Sequence[Phase], idle: Sample, *, swept: bool, **facts: Any
+    fleet: Fleet, mix: Sequence[MixEntry], phases: Sequence[Phase], idle: Sample, *, swept: bool, **facts: Any
 ) -> Report:
     """`idle` was taken before any load. `facts` are further fields of the report."""
     phase = headline(phases)
@@ -60,7 +57,7 @@ def summarise(
         copies = servers[group * fleet.copies : (group + 1) * fleet.copies]
         groups.append(
             GroupReport(
-                **_figures(totals["groups"][group] if totals else _NOTHING, seconds),
+                **_figures(totals["groups"][group] if totals else NOTHING, seconds),
                 **_costs(copies),
                 name=server.spec.id,
                 transport=server.spec.transport,
@@ -73,7 +70,7 @@ def summarise(
     steps = [Step(**_figures(each.totals["overall"], each.totals["seconds"]), level=each.level) for each in phases]
     knee = sweep.knee([step.calls_per_second for step in steps])
     return Report(
-        **_figures(totals["overall"] if totals else _NOTHING, seconds),
+        **_figures(totals["overall"] if totals else NOTHING, seconds),
         **_costs(servers),
         **facts,
         mode="startup" if phase is None else "closed" if phase.level.rate is None else "open",
@@ -110,7 +107,7 @@ def _figures(counted: _Figures, seconds: float) -> dict[str, Any]:
 
 def _server(member: Member, phase: Phase | None, idle: Sample) -> ServerReport:
     trace, at_rest = phase.traces[member.index] if phase else Trace(), idle.trees[member.index]
-    counted = (phase.totals["servers"][member.index], phase.totals["seconds"]) if phase else (_NOTHING, 0)
+    counted = (phase.totals["servers"][member.index], phase.totals["seconds"]) if phase else (NOTHING, 0)
     return ServerReport(
         **_figures(*counted),
         name=member.name,
@@ -120,22 +117,22 @@ def _server(member: Member, phase: Phase | None, idle: Sample) -> ServerReport:
         deaths=member.deaths,
         problem=member.problem,
         cpu_percent=_mean(trace.cpu_percent, phase.timeline) if phase else None,
-        memory_mib=_of_known(max, [at_rest.memory_mib if at_rest else None, *trace.memory_mib]),
+        memory_mib=of_known(max, [at_rest.memory_mib if at_rest else None, *trace.memory_mib]),
         timeline=trace,
     )
 
 
 def _costs(servers: Sequence[ServerReport]) -> dict[str, Any]:
     return {
-        "start_ms": _of_known(median, (server.start_ms for server in servers)),
-        "list_ms": _of_known(median, (server.list_ms for server in servers)),
+        "start_ms": of_known(median, (server.start_ms for server in servers)),
+        "list_ms": of_known(median, (server.list_ms for server in servers)),
         "deaths": sum(server.deaths for server in servers),
-        "cpu_percent": _of_known(sum, (server.cpu_percent for server in servers)),
-        "memory_mib": _of_known(sum, (server.memory_mib for server in servers)),
+        "cpu_percent": of_known(sum, (server.cpu_percent for server in servers)),
+        "memory_mib": of_known(sum, (server.memory_mib for server in servers)),
     }
 
 
-def _tools(mix: Sequence[Permitted], phase: Phase) -> list[ToolReport]:
+def _tools(mix: Sequence[MixEntry], phase: Phase) -> list[ToolReport]:
     tools = [
         ToolReport(
             **_figures(counted, phase.totals["seconds"]),
@@ -148,21 +145,16 @@ def _tools(mix: Sequence[Permitted], phase: Phase) -> list[ToolReport]:
     ]
     for (entry, kind), outcome in sorted(phase.examples.items()):
         if kind in tools[entry].errors_by_kind:
-            tools[entry].error_examples[kind] = _words(outcome, mix[entry])
+            tools[entry].error_examples[kind] = _error_text(outcome, mix[entry])
     return tools
 
 
-def _words(outcome: Reply | Failure, entry: Permitted) -> str:
+def _error_text(outcome: Reply | Failure, entry: MixEntry) -> str:
     if isinstance(outcome, Failure):
         return translate(outcome, entry.tool.server, entry.tool.name, "the timeout").message
     if not outcome.is_error:
         return "the server asked for more input, which a benchmark does not give"
     return quoted(ToolResult(outcome).text)
-
-
-def _of_known(combine: Callable[[list[float]], float], values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return round(combine(known), 3) if known else None
 
 
 def _mean(column: Column, timeline: Timeline) -> float | None:
