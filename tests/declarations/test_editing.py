@@ -5,10 +5,13 @@ import pytest
 import yaml
 
 from ferrule._config import json_syntax
+from ferrule._config.clients import Surroundings
 from ferrule._config.editing import with_grants, with_server
+from ferrule._config.files import Files
 from ferrule._config.servers import read_json
 from ferrule.errors import DeclarationError, UsageError
 
+AROUND = Surroundings(Files(2**20), None)
 GRANTS = ["mcp.connect:a", "mcp.call:a"]
 
 
@@ -60,7 +63,7 @@ OLD = '{"old": {"command": "x"}}'
 def test_a_server_is_added_and_nothing_is_lost(text):
     edited = with_server(text, "new", {"command": "y"})
     document = json_syntax.parse(edited, Path("mcp.json"))
-    assert [spec.id for spec in read_json(document)[0]] == ["new", *["old"] * text.count("old")]
+    assert [spec.id for spec in read_json(document, AROUND)[0]] == ["new", *["old"] * text.count("old")]
     assert (document.problems, edited.count("note")) == ([], text.count("note"))
 
 

@@ -8,10 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ferrule._config import OAuthSpec, ServerSpec, Source, ToolFilter, json_syntax, toml_syntax, yaml_syntax
+from ferrule._config.clients import Surroundings
+from ferrule._config.files import Files
 from ferrule._config.manifest import read_manifest
 from ferrule._config.servers import read_json, read_toml, read_yaml
 from ferrule.errors import DeclarationError, UsageError
 
+AROUND = Surroundings(Files(2**20), None)
 YAML, TOML, JSON = "agent/mcp/docs.yaml", "connections/docs.toml", "mcp.json"
 SAMPLES = {
     YAML: "# café\ncommand: npx\nargs:\n  - é\nenv:\n  A: b\n",
@@ -307,7 +310,7 @@ def test_what_a_serialiser_writes_is_what_the_server_gets(args, env):
     entry = {"command": "x", "args": args, "env": env}
     from_yaml = read_yaml(yaml_syntax.parse(yaml.safe_dump(entry), Path("a.yaml"), 2**20), "a")
     text = json.dumps({"servers": {"a": entry}}, indent=1).replace("\n", ' /* ",] */ // "\n')
-    (from_json,), _ = read_json(json_syntax.parse(text, Path("a.json")))
+    (from_json,), _ = read_json(json_syntax.parse(text, Path("a.json")), AROUND)
     assert (from_yaml.args, from_yaml.env) == (tuple(args), env)
     assert replace(from_json, path=from_yaml.path, parallel=False, always_gated=True) == from_yaml
 
@@ -331,7 +334,7 @@ def test_any_text_loads_or_is_refused_with_a_line(text):
         (lambda: yaml_syntax.parse(text, path, 2**20), lambda document: read_yaml(document, "a")),
         (lambda: yaml_syntax.parse(text, path, 2**20), lambda document: read_manifest(document, path)),
         (lambda: toml_syntax.parse(text, path), lambda document: read_toml(document, "a")),
-        (lambda: json_syntax.parse(text, path), read_json),
+        (lambda: json_syntax.parse(text, path), lambda document: read_json(document, AROUND)),
     ):
         try:
             document = parse()

@@ -72,7 +72,7 @@ REMOTE = {
 
 _STDIO_KEYS = ("command", "args", "env", "cwd", "envFile")
 _REMOTE_KEYS = ("url", "headers", "oauth")
-_AS_THEY_ARE = ("enabled", "risk", "approval_policy", "connect_timeout_seconds", "timeout_seconds", "unsupported")
+_COPIED_KEYS = ("enabled", "risk", "approval_policy", "connect_timeout_seconds", "timeout_seconds", "unsupported")
 # Left uncompiled: few files need them.
 _RESTRICTION = (
     r"(?i)allowed|allow_?list|whitelist|blacklist|block|deny|denied|exclu|permission|restrict|read.?only"
@@ -103,7 +103,7 @@ def build(document: Document, place: Place, server_id: str, values: dict[str, An
     for name, text in values.get(key, {}).items():
         if ("$" in text or "{" in text) and re.fullmatch(_OTHER_REFERENCE, text):
             document.note((*place, key, name), "is sent as it is written; to read a variable, write ${NAME}")
-    for key in _AS_THEY_ARE:
+    for key in _COPIED_KEYS:
         if key in values:
             fields[key] = values[key]
     line = document.line(place)

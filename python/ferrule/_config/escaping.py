@@ -1,4 +1,4 @@
-"""Writes text so that nothing in it is taken for a reference. `policy/variables.py` reads it back."""
+"""Writes text so that nothing in it is taken for a reference. `variables.py` reads it back."""
 
 from __future__ import annotations
 

@@ -21,7 +21,7 @@ _OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY
 class Files:
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes
-        self._seen: list[_Seen] = []
+        self._seen: list[_Observation] = []
 
     def changed(self) -> bool:
         return any(seen.changed() for seen in self._seen)
@@ -62,7 +62,7 @@ class Files:
         return Path(self._observe(path, os.path.realpath))
 
     def _observe(self, path: Path, look: Callable[[str], T]) -> T:
-        seen = _Seen(str(path), look)
+        seen = _Observation(str(path), look)
         seen.content = content = look(seen.path)
         self._seen.append(seen)
         return content
@@ -86,7 +86,7 @@ class Files:
             return f"cannot be read: {error.strerror}"
 
 
-class _Seen:
+class _Observation:
     """One look at a path.
 
     An equal stamp proves nothing while the file system's clock may still be on the tick of the last edit, so until

@@ -56,10 +56,10 @@ def exposed_names(spec: ServerSpec, original_names: Sequence[str]) -> dict[str, 
 def unmatched_filters(spec: ServerSpec, original_names: Sequence[str]) -> list[str]:
     """The filter's entries that match none of the server's tools: usually misspellings."""
     entries = dict.fromkeys(spec.tools.keep + spec.tools.drop)
-    idle = [entry for entry in entries if not any(map(matcher((entry,), spec.tools.wildcards), original_names))]
+    unmatched = [entry for entry in entries if not any(map(matcher((entry,), spec.tools.wildcards), original_names))]
     # Another client's pattern may be meant for other servers, or for that client's own tools.
     denied = {name for rules in spec.tools.rules for name, keeps in rules if not (keeps or "*" in name or "?" in name)}
-    return idle + sorted(denied.difference(map(rule_spelling, original_names))) if denied else idle
+    return unmatched + sorted(denied.difference(map(rule_spelling, original_names))) if denied else unmatched
 
 
 def _selected(spec: ServerSpec, names: Sequence[str]) -> Sequence[str]:

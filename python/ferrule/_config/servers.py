@@ -68,7 +68,7 @@ def read_toml(document: Document, server_id: str) -> ServerSpec | None:
     )
 
 
-def read_json(document: Document, around: Surroundings | None = None) -> tuple[list[ServerSpec], dict[str, str]]:
+def read_json(document: Document, around: Surroundings) -> tuple[list[ServerSpec], dict[str, str]]:
     """The servers of an `mcp.json` or of another client's settings, and the question to ask for each input."""
     data = document.data
     if not isinstance(data, Mapping):
@@ -83,7 +83,7 @@ def read_json(document: Document, around: Surroundings | None = None) -> tuple[l
 
 
 def _read_layouts(
-    document: Document, data: Mapping[str, Any], around: Surroundings | None
+    document: Document, data: Mapping[str, Any], around: Surroundings
 ) -> tuple[list[ServerSpec], dict[str, str]]:
     """The servers under each key that some client keeps them under."""
     has_groups = not data.keys().isdisjoint(_GROUPS)
@@ -117,7 +117,7 @@ def _read_layouts(
 
 
 def _restricted(
-    specs: list[ServerSpec], document: Document, data: Mapping[str, Any], around: Surroundings | None
+    specs: list[ServerSpec], document: Document, data: Mapping[str, Any], around: Surroundings
 ) -> list[ServerSpec]:
     """Under the settings that stand apart from the servers."""
     for key, home in _MISPLACED.items():

@@ -96,17 +96,15 @@ def _number(value: object) -> float:
         return math.nan
 
 
-def _seconds(value: object, *_: object) -> float:
-    seconds = _number(value)
-    if not 0 < seconds <= 1e9:
-        raise Mismatch("must be a number of seconds above 0, such as 30")
-    return seconds
+def _duration(unit: str, per_second: int) -> Shape:
+    """Converts to seconds."""
 
+    def convert(value: object, *_: object) -> float:
+        if not 0 < (number := _number(value)) <= 1e9 * per_second:
+            raise Mismatch(f"must be a number of {unit} above 0, such as {30 * per_second}")
+        return number / per_second
 
-def _milliseconds(value: object, *_: object) -> float:
-    if not 0 < (milliseconds := _number(value)) <= 1e12:
-        raise Mismatch("must be a number of milliseconds above 0, such as 30000")
-    return milliseconds / 1000
+    return Shape(convert, {"type": "number", "exclusiveMinimum": 0})
 
 
 def _anything(value: object, place: Place, document: Document) -> object:
@@ -136,9 +134,8 @@ def _name(value: object, *_: object) -> str:
 TEXT = Shape(_text, {"type": ["string", "number", "boolean"]})
 NAME = Shape(_name, {"type": "string", "minLength": 1})
 FLAG = Shape(_flag, {"type": "boolean"})
-SECONDS = Shape(_seconds, {"type": "number", "exclusiveMinimum": 0})
-#: Converts to seconds.
-MILLISECONDS = Shape(_milliseconds, SECONDS.schema)
+SECONDS = _duration("seconds", 1)
+MILLISECONDS = _duration("milliseconds", 1000)
 ANYTHING = Shape(_anything, {})
 IGNORED = Shape(lambda *_: None, {})
 UNCHECKED = Shape(lambda value, *_: value, {})

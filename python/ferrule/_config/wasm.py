@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ferrule._config.entries import NAMES
 from ferrule._config.files import Files
 from ferrule._config.shapes import NAME, SECONDS, TEXT, list_of, map_of, table
 from ferrule.errors import DeclarationError, Problem
@@ -19,8 +20,8 @@ SETTINGS = table(
     {
         "descriptions": map_of(TEXT).about("What each tool does, for the model."),
         "timeout_seconds": SECONDS.about("The deadline of a call. Default: 60."),
-        "read": list_of(NAME, or_one=True).about("Folders in the workspace that it may read."),
-        "write": list_of(NAME, or_one=True).about("Folders in the workspace that it may read and change."),
+        "read": NAMES.about("Folders in the workspace that it may read."),
+        "write": NAMES.about("Folders in the workspace that it may read and change."),
         "env": map_of(TEXT).about("Its environment variables. ${VAR} is expanded."),
         "network": list_of(_ORIGIN, or_one=True).about("Origins that it may send HTTP requests to."),
     }

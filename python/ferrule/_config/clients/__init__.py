@@ -10,23 +10,23 @@ if TYPE_CHECKING:
     from ferrule._config.files import Files
 
 
-class Client(NamedTuple):
+class Dialect(NamedTuple):
     """A client that uses the layout of `mcp.json`, but reads some of it in its own way."""
 
     name: str
     #: The unit of `timeout`.
-    ticks_a_second: int
+    units_per_second: int
     #: In seconds. The client ignores a shorter one.
     least_timeout: float = 0
     #: The only `type` that it takes for streamable HTTP.
     http_type: str = "http"
 
 
-CLAUDE = Client("Claude Code", 1000, least_timeout=1)
-CLINE = Client("Cline", 1, http_type="streamableHttp")
-COPILOT = Client("Copilot CLI", 1000)
-GEMINI = Client("Gemini CLI", 1000)
-ROO = Client("Roo Code", 1, http_type="streamable-http")
+CLAUDE = Dialect("Claude Code", 1000, least_timeout=1)
+CLINE = Dialect("Cline", 1, http_type="streamableHttp")
+COPILOT = Dialect("Copilot CLI", 1000)
+GEMINI = Dialect("Gemini CLI", 1000)
+ROO = Dialect("Roo Code", 1, http_type="streamable-http")
 
 _BY_NAME = {
     ".mcp.json": CLAUDE,
@@ -48,7 +48,7 @@ class Surroundings(NamedTuple):
     workspace: Path | None
 
 
-def client_of(path: Path | None) -> Client | None:
+def client_of(path: Path | None) -> Dialect | None:
     if path is None:
         return None
     if path.name == "mcp_settings.json" and "roo-cline" in path.parent.parent.name:
@@ -79,10 +79,10 @@ def has_claude_projects(path: Path | None, data: Mapping[str, Any]) -> bool:
     )
 
 
-def has_claude_settings(path: Path | None, data: Mapping[str, Any], around: Surroundings | None) -> bool:
+def has_claude_settings(path: Path | None, data: Mapping[str, Any], around: Surroundings) -> bool:
     if not data.keys().isdisjoint(CLAUDE_KEYS):
         return True
-    if around is None or path is None:
+    if path is None:
         return False
     return path.name == ".claude.json" or (path.name == ".mcp.json" and around.files.is_folder(path.parent / ".claude"))
 

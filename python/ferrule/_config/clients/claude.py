@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ferrule._config.clients import CLAUDE, Surroundings, json_entry
-from ferrule._config.clients.neighbours import restricted_by
-from ferrule._config.clients.restrictions import Rule, disabled, refused, ruled, unprefixed
+from ferrule._config.clients.restrictions import Rule, apply_rules, disabled, refused, restricted_by, unprefixed
 from ferrule._config.document import Document, Place
 from ferrule._config.entries import NAMES
 from ferrule._config.shapes import MAPPING, NAME, TEXT, list_of, map_of, picked
@@ -30,7 +29,7 @@ _PROJECT = picked({"mcpServers": map_of(MAPPING)})
 _PERMISSIONS: dict[str, Policy] = {"ask": "prompt", "deny": "deny"}
 
 
-def with_project_servers(specs: list[ServerSpec], document: Document, around: Surroundings | None) -> list[ServerSpec]:
+def with_project_servers(specs: list[ServerSpec], document: Document, around: Surroundings) -> list[ServerSpec]:
     """The workspace's project adds its servers, which replace the user's of the same name."""
     data: Any = document.data
     folders = _project_folders(around)
@@ -51,10 +50,10 @@ def with_project_servers(specs: list[ServerSpec], document: Document, around: Su
     return specs
 
 
-def restrict(specs: list[ServerSpec], document: Document, around: Surroundings | None) -> list[ServerSpec]:
+def restrict(specs: list[ServerSpec], document: Document, around: Surroundings) -> list[ServerSpec]:
     specs = _by_settings(specs, document, (), document.data, from_mcp_json=True)
     path = document.path
-    if around is None or path is None or path.name not in (".mcp.json", ".claude.json"):
+    if path is None or path.name not in (".mcp.json", ".claude.json"):
         return specs
 
     def by_file(specs: list[ServerSpec], settings: Document) -> list[ServerSpec]:
@@ -66,9 +65,9 @@ def restrict(specs: list[ServerSpec], document: Document, around: Surroundings |
     return specs
 
 
-def _project_folders(around: Surroundings | None) -> list[Path]:
+def _project_folders(around: Surroundings) -> list[Path]:
     """Claude Code knows a project by the root of its Git repository, or else by the folder that it was started in."""
-    workspace = Path(os.path.realpath((around and around.workspace) or "."))
+    workspace = Path(os.path.realpath(around.workspace or "."))
     root = next((folder for folder in (workspace, *workspace.parents) if os.path.exists(folder / ".git")), workspace)
     return list(dict.fromkeys((root, workspace)))
 
@@ -104,7 +103,7 @@ def _restricted(spec: ServerSpec, settings: Mapping[str, Any], document: Documen
             name = written.partition("(")[0]
             # `mcp__server` stands for all of its tools.
             rules += [(name, policy), (f"{name}__*", policy)] if name.count("__") == 1 else [(name, policy)]
-    return ruled(spec, unprefixed(f"mcp__{spec.id}__", rules), document, (*top, "permissions"))
+    return apply_rules(spec, unprefixed(f"mcp__{spec.id}__", rules), document, (*top, "permissions"))
 
 
 def _kind(spec: ServerSpec) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ferrule._config import entries
-from ferrule._config.clients.restrictions import Rule, ruled
+from ferrule._config.clients.restrictions import Rule, apply_rules
 from ferrule._config.document import Document, Place
 from ferrule._config.entries import COMMON, HEADER, NAMES, REMOTE, URL
 from ferrule._config.escaping import literal
@@ -101,7 +101,7 @@ def _server(document: Document, name: str, entry: Mapping[str, Any], callback: d
     spec = entries.build(document, place, name, values, tools=selected, required=given.get("required", False))
     modes = {"*": given.get("default_tools_approval_mode")} | {tool: tools[tool].get("approval_mode") for tool in tools}
     asking: list[Rule] = [(tool, "prompt") for tool, mode in modes.items() if mode not in (None, "auto", "approve")]
-    return spec and ruled(spec, asking, document, place)
+    return spec and apply_rules(spec, asking, document, place)
 
 
 def _headers(given: dict[str, Any]) -> dict[str, str]:

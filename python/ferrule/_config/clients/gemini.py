@@ -6,8 +6,7 @@ import re
 from typing import Any
 
 from ferrule._config.clients import GEMINI, Surroundings, client_of
-from ferrule._config.clients.neighbours import restricted_by
-from ferrule._config.clients.restrictions import Rule, disabled, refused, ruled, unprefixed
+from ferrule._config.clients.restrictions import Rule, apply_rules, disabled, refused, restricted_by, unprefixed
 from ferrule._config.document import Document, Place
 from ferrule._config.entries import NAMES
 from ferrule._config.shapes import FLAG, NAME, UNCHECKED, list_of, map_of, one_of, picked, whole
@@ -32,9 +31,9 @@ def with_braces(text: str, *, is_argument: bool) -> str:
     return _BARE_VARIABLE.sub(reference, text)
 
 
-def restrict(specs: list[ServerSpec], document: Document, around: Surroundings | None) -> list[ServerSpec]:
+def restrict(specs: list[ServerSpec], document: Document, around: Surroundings) -> list[ServerSpec]:
     specs = [_by_settings(spec, document) for spec in specs]
-    if around is None or document.path is None or client_of(document.path) is not GEMINI:
+    if document.path is None or client_of(document.path) is not GEMINI:
         return specs
     for key in ("policyPaths", "adminPolicyPaths"):
         if _setting(document, (key,)):
@@ -83,7 +82,7 @@ def _by_settings(spec: ServerSpec, document: Document) -> ServerSpec:
     }
     for place, policy in tools.items():
         rules = [rule for name in _names(document, place) or () for rule in _tool_rules(spec, name, policy)]
-        spec = ruled(spec, rules, document, place)
+        spec = apply_rules(spec, rules, document, place)
     sandbox = _setting(document, ("tools", "sandbox"))
     if spec.command and (sandbox.get("enabled") if isinstance(sandbox, dict) else sandbox):
         reason = (
@@ -123,7 +122,7 @@ def _by_policies(specs: list[ServerSpec], document: Document) -> list[ServerSpec
                 rules += unprefixed(f"mcp_{spec.id}_", [(name, policy) for name in names])
             elif each["mcpName"] in ("*", spec.id):
                 rules += [(name, policy) for name in names or ["*"]]
-        restricted.append(ruled(spec, rules, document, ("rule",)))
+        restricted.append(apply_rules(spec, rules, document, ("rule",)))
     return restricted
 
 

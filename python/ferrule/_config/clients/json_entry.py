@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from ferrule._config import entries
-from ferrule._config.clients import CLINE, GEMINI, Client
+from ferrule._config.clients import CLINE, GEMINI, Dialect
 from ferrule._config.document import Document, Place
 from ferrule._config.entries import COMMON, FILTER, NAMES, OAUTH, REMOTE, TRANSPORT, URL
 from ferrule._config.shapes import FLAG, MAPPING, NAME, SECONDS, Mismatch, Shape, picked, table, whole
@@ -78,7 +78,7 @@ _PROPERTIES = _TABLE.schema["properties"] | {"transport": {"anyOf": [TRANSPORT.s
 ENTRY = Shape(MAPPING.convert, _TABLE.schema | {"properties": _PROPERTIES})
 
 
-def read(document: Document, place: Place, entry: Mapping[str, Any], client: Client | None) -> ServerSpec | None:
+def read(document: Document, place: Place, entry: Mapping[str, Any], client: Dialect | None) -> ServerSpec | None:
     if isinstance(nested := entry.get("transport"), dict):
         for key in nested.keys() & entry.keys() - {"transport"}:
             if nested[key] != entry[key]:
@@ -112,7 +112,7 @@ def read(document: Document, place: Place, entry: Mapping[str, Any], client: Cli
     return entries.build(document, place, server_id, values, tools=values["tools"])
 
 
-def _respelt(value: Any, key: str, client: Client | None, depth: int = 0) -> Any:
+def _respelt(value: Any, key: str, client: Dialect | None, depth: int = 0) -> Any:
     """`value` with other spellings of a variable as ferrule's."""
     if isinstance(value, dict) and depth < 2:
         return {name: _respelt(item, key, client, depth + 1) for name, item in value.items()}
@@ -190,9 +190,9 @@ def _missing_features(entry: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _settle_timeout(
-    entry: Mapping[str, Any], values: dict[str, Any], client: Client | None, place: Place, document: Document
+    entry: Mapping[str, Any], values: dict[str, Any], client: Dialect | None, place: Place, document: Document
 ) -> None:
-    for key, unit in (("timeout_ms", 1000), ("timeoutMs", 1000), ("timeout", client and client.ticks_a_second)):
+    for key, unit in (("timeout_ms", 1000), ("timeoutMs", 1000), ("timeout", client and client.units_per_second)):
         if entry.get(key) is None:
             continue
         try:
@@ -210,7 +210,7 @@ def _settle_timeout(
             values.update(entries.timeouts(seconds) | values)
 
 
-def _settle_tools(values: dict[str, Any], client: Client | None, place: Place, document: Document) -> Iterator[str]:
+def _settle_tools(values: dict[str, Any], client: Dialect | None, place: Place, document: Document) -> Iterator[str]:
     """ferrule's own empty `include` means every tool. Other clients' empty lists mean none."""
     lists = {
         key: values[key] for key in ("tools", "includeTools", "enabledTools") if isinstance(values.get(key), tuple)

@@ -8,7 +8,7 @@ from typing import Any
 
 from ferrule._config import entries
 from ferrule._config.clients import json_entry
-from ferrule._config.clients.restrictions import Rule, refused, ruled, unprefixed
+from ferrule._config.clients.restrictions import Rule, apply_rules, refused, unprefixed
 from ferrule._config.document import Document, Place
 from ferrule._config.entries import COMMON, REMOTE
 from ferrule._config.escaping import literal
@@ -80,7 +80,7 @@ def read(document: Document) -> list[ServerSpec]:
         if spec := _server(document, name, entry):
             # opencode's manual turns a server off by its bare name, too.
             named = [(f"{name}_*" if rule == (name, "deny") else rule[0], rule[1]) for rule in rules]
-            specs.append(ruled(spec, unprefixed(f"{name}_", named), document, where))
+            specs.append(apply_rules(spec, unprefixed(f"{name}_", named), document, where))
     return specs
 
 

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from pathlib import Path
 
 from ferrule._config.document import Document, Place
+from ferrule._config.files import Files
 from ferrule._config.spec import Policy, ServerSpec, rule_spelling
+from ferrule.errors import DeclarationError
 
 #: A pattern over tool names, with `*` and `?`, and what the tools that match it get. The last match decides.
 Rule = tuple[str, Policy]
+Restrict = Callable[[list[ServerSpec], Document], list[ServerSpec]]
 
 
 def disabled(spec: ServerSpec, document: Document, place: Place) -> ServerSpec:
@@ -42,7 +46,7 @@ def _after(character: str, pattern: str) -> Iterator[str]:
         yield pattern[1:]
 
 
-def ruled(spec: ServerSpec, rules: list[Rule], document: Document, place: Place) -> ServerSpec:
+def apply_rules(spec: ServerSpec, rules: list[Rule], document: Document, place: Place) -> ServerSpec:
     """A server has one approval policy, so if any of its tools must ask, they all do."""
     rules = rules[max((index for index, (pattern, _) in enumerate(rules) if pattern == "*"), default=0) :]
     policies = {policy for _, policy in rules}
@@ -56,3 +60,26 @@ def ruled(spec: ServerSpec, rules: list[Rule], document: Document, place: Place)
         lines = {**spec.lines, "approval_policy": document.line(place) or 0}
         spec = replace(spec, approval_policy="prompt", lines=lines)
     return spec
+
+
+def restricted_by(
+    path: Path, restrict: Restrict, specs: list[ServerSpec], main: Document, files: Files
+) -> list[ServerSpec]:
+    """Apply the settings in another file. One that cannot be read might forbid anything, so it refuses every server."""
+    try:
+        if (text := files.text(path)) is None:
+            return specs
+        if path.suffix == ".toml":
+            from ferrule._config.toml_syntax import parse
+        else:
+            from ferrule._config.json_syntax import parse
+
+        document = parse(text, path)
+        specs = restrict(specs, document)
+        main.notes += document.notes
+        problems = tuple(document.problems)
+    except DeclarationError as error:
+        problems = error.problems
+    if problems:
+        return [refused(spec, f"a file that may restrict it has a mistake: {problems[0]}") for spec in specs]
+    return specs

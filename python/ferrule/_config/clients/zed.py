@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from ferrule._config import entries
-from ferrule._config.clients import Client, json_entry
-from ferrule._config.clients.restrictions import Rule, disabled, ruled, unprefixed
+from ferrule._config.clients import Dialect, json_entry
+from ferrule._config.clients.restrictions import Rule, apply_rules, disabled, unprefixed
 from ferrule._config.document import Document
 from ferrule._config.shapes import FLAG, MAPPING, NAME, UNCHECKED, map_of, one_of, picked
 from ferrule._config.spec import Policy, ServerSpec
 
-_ZED = Client("Zed", 1)
+_ZED = Dialect("Zed", 1)
 _POLICIES: dict[str, Policy] = {"allow": "auto", "confirm": "prompt", "deny": "deny"}
 _DEFAULT = {"default": one_of(*_POLICIES)}
 _PROFILE = picked({"enable_all_context_servers": FLAG, "context_servers": map_of(picked({"tools": map_of(FLAG)}))})
@@ -36,8 +36,8 @@ def read(document: Document) -> list[ServerSpec]:
     agent, specs = file.get("agent", {}), []
     for name, entry in file.get("context_servers", {}).items():
         if spec := _server(document, name, {"timeout": file.get("context_server_timeout"), **entry}):
-            spec = ruled(spec, _profile_rules(agent, name), document, ("agent", "default_profile"))
-            spec = ruled(spec, _permission_rules(agent, name), document, ("agent", "tool_permissions"))
+            spec = apply_rules(spec, _profile_rules(agent, name), document, ("agent", "default_profile"))
+            spec = apply_rules(spec, _permission_rules(agent, name), document, ("agent", "tool_permissions"))
             specs.append(disabled(spec, document, ("disable_ai",)) if file.get("disable_ai") else spec)
     return specs
 
