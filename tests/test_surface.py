@@ -105,5 +105,6 @@ async def test_a_session_can_be_mocked():
     double.call.return_value = result
     assert await double.call("t", {"a": 1}, timeout=1) is result
     with patch.object(ferrule.Session, "call", return_value=result):
-        async with ferrule.connect(config()) as session:
+        async with ferrule.connect(ROOT / "examples/calc", provider="fake") as session:
             assert (await session.call("anything")).text == "mocked"
+            assert (await session.run("what is 6 * 7?")).messages[2]["content"] == "mocked"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import cached_property, partial
 
 from ferrule._calls.call import Arguments, Call, Handler
@@ -11,6 +11,7 @@ from ferrule._calls.pipeline import Pipeline, start_for
 from ferrule._calls.tool import Tool
 from ferrule._mcp.results import ToolResult
 from ferrule._policy.gate import Gate
+from ferrule._servers.lease import Lease
 from ferrule._servers.supervisor import Server
 from ferrule.errors import FerruleError
 
@@ -68,6 +69,9 @@ class Registry:
         if tool := self.routes.by_name.get(name):
             return tool
         raise self._why_missing(name)
+
+    def call_for(self, lease: Lease | None, name: str, arguments: Arguments) -> Awaitable[ToolResult]:
+        return self.routes[name](Call(name, arguments, None, None, lease))
 
     async def permit(self, name: str, arguments: Arguments, purpose: str = "") -> Tool:
         """Pass the gate ahead of the calls that one answer is to cover."""

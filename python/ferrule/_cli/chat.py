@@ -138,7 +138,9 @@ class _Chat:
         await self._refresh()
         session, before = self._session, len(conversation.messages)
         try:
-            await backend_of(session).agent.run(prompt, history=conversation.messages, watch=watch, into=answer)
+            await backend_of(session).agent.run(
+                session.call, prompt, history=conversation.messages, watch=watch, into=answer
+            )
         except FerruleError:
             # The model never accepted the prompt, perhaps for its size. Left in, it would fail every later turn.
             if len(conversation.messages) == before + 1:

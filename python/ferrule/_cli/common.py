@@ -105,7 +105,7 @@ async def opened(source: str, flags: dict[str, Any], *, for_tool: str | None = N
     from ferrule._session.session import backend_of
 
     session = make_host(flags).session(chosen_source(source, flags))
-    await (backend := backend_of(session)).open(for_tool=for_tool)
+    await (backend := backend_of(session)).open(for_tool=for_tool, lazy=flags.get("lazy") is not False)
     async with session:
         for diagnostic in session.diagnostics:
             say(notice(diagnostic))

@@ -42,7 +42,7 @@ def command(source: str, prompt: str, as_json: bool, quiet: bool, **flags: Any) 
         async with opened(source, flags) as session:
             answer = Answer()
             try:
-                await backend_of(session).agent.run(prompt, watch=view, stream=stream, into=answer)
+                await backend_of(session).agent.run(session.call, prompt, watch=view, stream=stream, into=answer)
             except (FerruleError, asyncio.CancelledError) as error:
                 # Calls may have been made, and only the transcript says which.
                 if as_json and answer.messages:

@@ -41,6 +41,8 @@ async def _list(source: str, flags: dict[str, Any]) -> tuple[Sequence[Tool], Map
                     say(f"note: {spec.id} is disabled")
             if not backend.declarations.servers and os.path.isdir(source):
                 say(f"note: {WHERE_SERVERS_ARE}")
+        if unstarted := [name for name, pool in backend.pools.items() if pool.first.is_asleep]:
+            say(f"note: as last listed, and not started: {', '.join(unstarted)}; --no-lazy starts every server")
         return session.tools, backend.registry.routes.hidden
 
 

@@ -45,7 +45,7 @@ class Exchange:
         self._due = None if self.timeout is None else monotonic() + self.timeout - elapsed
         params, tried = self.params, list[Remedy]()
         # Between two rounds no request is open, yet the server is not idle.
-        self.server.users.add(self)
+        self.server.holders.add(self)
         try:
             link, outcome = first or await self._send(params)
             while not (isinstance(outcome, Reply) and outcome.complete):
@@ -56,7 +56,7 @@ class Exchange:
                 link, outcome = await self._send(params)
             return outcome
         finally:
-            self.server.users.discard(self)
+            self.server.holders.discard(self)
 
     async def _send(self, params: dict[str, Any]) -> tuple[Link, Reply | Failure]:
         link = await self._within(self.server.start())

@@ -58,7 +58,7 @@ class Lease:
     async def borrow(self, pool: Pool) -> Loan:
         if (loan := self._loans.get(pool)) is None:
             loan = self._loans[pool] = Loan(pool.take())
-            loan.server.users.add(self)
+            loan.server.holders.add(self)
         if loan.connection is None:
             if (connection := loan.server.connection) is None:
                 with self.waiting():
@@ -70,6 +70,6 @@ class Lease:
     async def release(self) -> None:
         """Returns once its own copies are gone. They go even if this is cancelled."""
         for loan in self._loans.values():
-            loan.server.users.discard(self)
+            loan.server.holders.discard(self)
         if removals := [pool.remove(loan.server) for pool, loan in self._loans.items() if pool.isolates]:
             await asyncio.wait(map(background.start, removals))

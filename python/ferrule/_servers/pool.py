@@ -40,7 +40,7 @@ class Pool:
         self._listing = self.first.tools.listing
         self._on_offer = deque([self.first, *(self.add() for _ in range(count - 1))])
         for server in self._on_offer:
-            server.users.add(self)
+            server.holders.add(self)
 
     def isolate(self, most_spares: int) -> None:
         """From now on a lease gets a copy that no other has had."""
@@ -49,7 +49,7 @@ class Pool:
 
     def take(self) -> Server:
         if not self.isolates:
-            return min(self._on_offer, key=lambda server: len(server.users))
+            return min(self._on_offer, key=lambda server: len(server.holders))
         server = self._on_offer.popleft() if self._on_offer else self.add()
         # One more spare each time that a lease has to wait, so a server that nobody calls gets none.
         if server.connection is None:

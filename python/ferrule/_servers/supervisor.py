@@ -67,7 +67,7 @@ class Server:
         #: Goes up whenever what the server said before may be out of date.
         self.epoch = 0
         #: While anything is in here, it is not idle, even with no call open.
-        self.users: set[object] = set()
+        self.holders: set[object] = set()
         #: Called before each start, which it may refuse by raising.
         self.before_start: Callable[[], Awaitable[None]] | None = None
         #: Called after each start, and each stop for want of use.
@@ -236,7 +236,7 @@ class Server:
 
     def _stop_if_idle(self, link: Link, seconds: float) -> None:
         if self.state is State.READY and link.connection.ending is None:
-            if left := seconds if self.users else link.connection.close_if_idle(seconds):
+            if left := seconds if self.holders else link.connection.close_if_idle(seconds):
                 self._after(left, self._stop_if_idle, link, seconds)
             else:
                 self._become(State.IDLE)

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequen
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any
 
 from ferrule._calls.call import Call
 from ferrule._calls.tool import Tool
@@ -32,7 +32,7 @@ from ferrule._trust.store import TrustStore
 from ferrule.errors import ConnectError, DeniedError, UsageError
 
 if TYPE_CHECKING:
-    from ferrule.agent._loop import Agent, Answer, RunOptions
+    from ferrule.agent._loop import Agent
 
 _open: set[Backend] = set()
 
@@ -144,10 +144,6 @@ class Backend:
         self._check_process()
         return await self.registry.pipeline.run(partial(self._catalog.find_method, server, call.name), call)
 
-    async def run(self, prompt: str, **options: Unpack[RunOptions]) -> Answer:
-        await self.refresh()
-        return await self.agent.run(prompt, **options)
-
     async def refresh(self) -> None:
         self._check_process()
         if not self._catalog.is_current():
@@ -180,7 +176,7 @@ class Backend:
             if folder not in self._kept:
                 await child.open()
                 await child.refresh()
-            answer = await child.agent.run(prompt, own)
+            answer = await child.agent.run(partial(child.registry.call_for, own), prompt)
             return subagent.reply(answer.output, answer.finish, (each for each in child.diagnostics if each.is_missing))
         finally:
             if own is not None:

@@ -100,7 +100,8 @@ class Session:
 
     async def run(self, prompt: str, **options: Unpack[RunOptions]) -> Answer:
         """One turn: refresh, then let the model use the tools until it answers."""
-        return await self._backend.run(prompt, **options)
+        await self.refresh()
+        return await self._backend.agent.run(self.call, prompt, **options)
 
     async def refresh(self) -> None:
         """Bring servers and tools in step with the files, and retry those that are due."""

@@ -41,7 +41,7 @@ async def answer(session: Session, call: ToolCall) -> Message:
 
     if refused := refusal(call, registry, saw_redaction, limit):
         return refused
-    outcome = await make_call(registry, call, limit)
+    outcome = await make_call(session.call, registry, call, limit)
     message = outcome.message
     if fault := outcome.fault:
         # Only the operator can put this right, and no framework would tell them.

@@ -16,7 +16,6 @@ from ferrule._config import Declarations, ModelSpec
 from ferrule._config.options import HostOptions
 from ferrule._core import Scrubber
 from ferrule._mcp.results import ToolResult
-from ferrule._servers.lease import Lease
 from ferrule._tools.subagent import SubagentFailure
 from ferrule.agent._choice import choose_provider, inherit
 from ferrule.agent._errors import ContextFullError, ImageRefusedError, ModelUnavailableError, StepLimitError
@@ -31,7 +30,7 @@ from ferrule.agent._messages import (
     without_images,
 )
 from ferrule.agent._provider import Completion, Finish, Provider, Request, Usage
-from ferrule.agent._results import hides_secret, make_call, refusal, shows_redaction
+from ferrule.agent._results import Send, hides_secret, make_call, refusal, shows_redaction
 from ferrule.agent._toolset import Toolset
 from ferrule.errors import FerruleError, UsageError
 
@@ -123,11 +122,11 @@ class Agent:
         self._toolset.tools = tools
         return self._toolset
 
-    async def call(self, call: ToolCall, lease: Lease, answer: Answer) -> ToolResult:
+    async def call(self, send: Send, call: ToolCall, answer: Answer) -> ToolResult:
         """One call with no model behind it, recorded in `answer` as a model's would be. Any error is raised."""
         answer.messages.append({"role": "assistant", "content": "", "tool_calls": [scrubbed(call)]})
-        with _Turn(self, lease, answer, raise_faults=True):
-            outcome = await make_call(self.registry, call, self.options.limits.max_result_chars, lease)
+        with _Turn(self, send, answer, raise_faults=True):
+            outcome = await make_call(send, self.registry, call, self.options.limits.max_result_chars)
         if outcome.result is None:
             raise outcome.error or AssertionError
         answer.messages.append(outcome.message)
@@ -135,9 +134,8 @@ class Agent:
 
     async def run(
         self,
+        send: Send,
         prompt: str,
-        lease: Lease | None = None,
-        /,
         *,
         history: Sequence[Message] = (),
         watch: Watcher | None = None,
@@ -154,7 +152,7 @@ class Agent:
         answer = into or Answer()
         parent = _current_turn.get() if self._is_subagent else None
         raise_faults = parent.raise_faults if parent else raise_faults
-        turn, provider = _Turn(self, lease, answer, watch, stream, raise_faults, parent), self.provider
+        turn, provider = _Turn(self, send, answer, watch, stream, raise_faults, parent), self.provider
         if history:
             check_history(history)
             earlier = repair_history(history)
@@ -175,7 +173,7 @@ class Agent:
 @dataclass(slots=True)
 class _Turn:
     agent: Agent
-    lease: Lease | None
+    send: Send
     answer: Answer
     watch: Watcher | None = None
     stream: bool = False
@@ -300,7 +298,7 @@ class _Turn:
         registry, limit = self.agent.registry, self.agent.options.limits.max_result_chars
         if refused := refusal(call, registry, self._saw_redaction, limit):
             return refused
-        outcome = await make_call(registry, call, limit, self.lease)
+        outcome = await make_call(self.send, registry, call, limit)
         if type(result := outcome.result) is SubagentFailure and not isinstance(result.error, _TASK_TOO_LARGE):
             self._handle_fault(result.error)
         elif outcome.fault:

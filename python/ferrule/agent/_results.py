@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import binascii
 import re
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
-from ferrule._calls.call import Call
 from ferrule._calls.registry import Registry
 from ferrule._core import REDACTED, dumps, finite, scrub
 from ferrule._mcp.results import ToolResult, check_schema, describe, repeats
-from ferrule._servers.lease import Lease
 from ferrule._support.lenient import as_dict, from_base64
 from ferrule.agent._messages import Image, Message, ToolCall, has_redaction
 from ferrule.errors import FerruleError, RpcError, UnknownToolError
@@ -29,6 +27,10 @@ _REDACTION_IN_ARGUMENTS = (
 )
 
 
+#: Calls a tool by its name, as `Session.call` does.
+Send = Callable[[str, dict[str, Any]], Awaitable[ToolResult]]
+
+
 class Outcome(NamedTuple):
     """How a model's call ended: with a result, or with an error."""
 
@@ -43,11 +45,11 @@ class Outcome(NamedTuple):
         return None if isinstance(self.error, UnknownToolError | RpcError) else self.error
 
 
-async def make_call(registry: Registry, call: ToolCall, max_chars: int, lease: Lease | None = None) -> Outcome:
+async def make_call(send: Send, registry: Registry, call: ToolCall, max_chars: int) -> Outcome:
     name, arguments = call["name"], call["arguments"]
     assert isinstance(arguments, dict)
     try:
-        result = await registry.routes[name](Call(name, arguments, None, None, lease))
+        result = await send(name, arguments)
     except FerruleError as error:
         return Outcome(_text_message(call, error.message, max_chars, is_error=True), error=error)
     await check_schema(result)

@@ -18,6 +18,7 @@ from ferrule._session.diagnostics import notice
 from ferrule._tools.subagent import SubagentFailure
 from ferrule.agent import Answer, ToolCall
 from ferrule.agent._messages import scrubbed
+from ferrule.agent._results import Send
 from ferrule.batch._approvals import Approvals
 from ferrule.batch._pacing import PacedProvider, Pacer
 from ferrule.batch._records import Fault, Record, fault_of, make_record
@@ -66,14 +67,15 @@ class Runner:
         """Delivers the row's record, whatever went wrong. Returns once the row's own servers are gone."""
         scope, start, result = RowScope(), perf_counter(), None
         lease = Lease(partial(scope.waiting, "startup"))
+        send = partial(self._backend.registry.call_for, lease)
         current.set(scope)
         fault: Fault | None
         if row.problem:
             fault = {"kind": "input", "type": "BadRow", "message": scrub(f"line {row.line}: {row.problem}")}
         elif self._settings.row_timeout is None:
-            fault, result = await self._attempt(row, lease, scope.answer)
+            fault, result = await self._attempt(row, send, scope.answer)
         else:
-            fault, result = await self._attempt_in_time(row, lease, scope)
+            fault, result = await self._attempt_in_time(row, send, scope)
         scope.timings.total = perf_counter() - start
         record = make_record(job, row, scope.answer, scope.timings, fault)
         if result is not None and result.structured is not None:
@@ -83,21 +85,21 @@ class Runner:
         deliver(record)
         await lease.release()
 
-    async def _attempt_in_time(self, row: Row, lease: Lease, scope: RowScope) -> tuple[Fault | None, ToolResult | None]:
+    async def _attempt_in_time(self, row: Row, send: Send, scope: RowScope) -> tuple[Fault | None, ToolResult | None]:
         try:
             async with asyncio.timeout(self._settings.row_timeout) as scope.deadline:
-                return await self._attempt(row, lease, scope.answer)
+                return await self._attempt(row, send, scope.answer)
         except TimeoutError:
             message = f"the row did not finish in {self._settings.row_timeout:g} s (--row-timeout)"
             return {"kind": "infrastructure", "type": "RowTimeout", "message": message}, None
         finally:
             scope.deadline = None
 
-    async def _attempt(self, row: Row, lease: Lease, answer: Answer) -> tuple[Fault | None, ToolResult | None]:
+    async def _attempt(self, row: Row, send: Send, answer: Answer) -> tuple[Fault | None, ToolResult | None]:
         try:
             if row.tool:
-                return await self._call({"id": "call_0", "name": row.tool, "arguments": row.arguments}, lease, answer)
-            await self._agent.run(row.prompt or "", lease, raise_faults=True, into=answer)
+                return await self._call({"id": "call_0", "name": row.tool, "arguments": row.arguments}, send, answer)
+            await self._agent.run(send, row.prompt or "", raise_faults=True, into=answer)
         except (Exception, asyncio.CancelledError) as error:
             # A cancellation that nobody asked for is a tool's or a provider's bug, and must not lose the row.
             if (task := asyncio.current_task()) and task.cancelling():
@@ -108,8 +110,8 @@ class Runner:
             return fault, None
         return None, None
 
-    async def _call(self, call: ToolCall, lease: Lease, answer: Answer) -> tuple[Fault | None, ToolResult | None]:
-        result = await self._agent.call(call, lease, answer)
+    async def _call(self, call: ToolCall, send: Send, answer: Answer) -> tuple[Fault | None, ToolResult | None]:
+        result = await self._agent.call(send, call, answer)
         answer.output = scrub(result.full_text)
         if isinstance(result, SubagentFailure):
             raise result.error

@@ -40,7 +40,7 @@ class Fleet:
         for pool in self.pools:
             for copy in range(copies):
                 server = pool.add(lists_tools=True) if copy else pool.first
-                server.users.add(self)
+                server.holders.add(self)
                 name = f"{server.spec.id}#{copy + 1}" if copies > 1 else server.spec.id
                 self.members.append(Member(len(self.members), name, server))
         #: Called with a member that is running again.
@@ -77,7 +77,7 @@ class Fleet:
         for task in self._restarts.values():
             task.cancel()
         for pool in self.pools:
-            pool.first.users.discard(self)
+            pool.first.holders.discard(self)
         copies = ((pool, [each.server for each in self.group(index)[1:]]) for index, pool in enumerate(self.pools))
         await asyncio.gather(*(pool.remove(*servers) for pool, servers in copies))
 
