@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from ferrule._config import servers
 from ferrule._config.clients import Surroundings
@@ -21,6 +21,7 @@ from ferrule._config.spec import Declarations, Manifest, ServerSpec
 from ferrule._support.audit import Identity
 from ferrule.errors import DeclarationError, Problem, UsageError
 
+_T = TypeVar("_T")
 _MANIFESTS = ("agent.yaml", "agent.yml")
 _YAML = (".yaml", ".yml")
 _JSON = (".json", ".jsonc")
@@ -264,8 +265,17 @@ class _Loader:
             self.problems += error.problems
 
 
-# A service or a subagent opens the same files again and again, and after an edit most are as they were.
-@lru_cache(maxsize=2048)
+def _keeping_latest(read: Callable[[str, Path, int], _T]) -> Callable[[str, Path, int], _T]:
+    """A service or a subagent opens the same files again and again, and after an edit most are as they were."""
+
+    @lru_cache(maxsize=2048)
+    def reader(path: Path, max_bytes: int) -> Callable[[str], _T]:
+        return lru_cache(maxsize=1)(lambda text: read(text, path, max_bytes))
+
+    return lambda text, path, max_bytes: reader(path, max_bytes)(text)
+
+
+@_keeping_latest
 def _read_yaml_or_toml(text: str, path: Path, max_bytes: int) -> tuple[Sequence[ServerSpec], Document]:
     if path.suffix.lower() in _YAML:
         from ferrule._config import yaml_syntax
@@ -282,7 +292,7 @@ def _read_yaml_or_toml(text: str, path: Path, max_bytes: int) -> tuple[Sequence[
     return [spec] if (spec := read(document, path.stem)) else [], document
 
 
-@lru_cache(maxsize=64)
+@_keeping_latest
 def _read_manifest(text: str, path: Path, max_bytes: int) -> tuple[Manifest, Document]:
     from ferrule._config import yaml_syntax
 

@@ -129,7 +129,7 @@ impl Inbox {
         let delivered = (0..count).try_for_each(|done| {
             if count > 1 && done % gathered == 0 {
                 gather::end();
-                gather::begin();
+                gather::begin(gathered);
             }
             let delivery = self.queue.lock().deliveries.pop_front();
             delivery.map_or(Ok(()), |delivery| delivery(py))

@@ -14,7 +14,7 @@ use crate::runtime;
 const LONGEST_HOLD: Duration = Duration::from_millis(25);
 
 thread_local! {
-    static IS_GATHERING: Cell<bool> = const { Cell::new(false) };
+    static FRAMES_A_WRITE: Cell<usize> = const { Cell::new(1) };
     static GATHERED: RefCell<Arc<Lock<Gathered>>> = RefCell::default();
 }
 
@@ -31,14 +31,15 @@ impl Gathered {
     }
 }
 
-/// From now until [`end`], what this thread sends waits in its outbox.
-pub fn begin() {
-    IS_GATHERING.set(true);
+/// From now until [`end`], what this thread sends waits in its outbox, until `frames` are there. The server then
+/// works on those while more are made.
+pub fn begin(frames: usize) {
+    FRAMES_A_WRITE.set(frames);
 }
 
 /// Writes what has been gathered. The thread must call it before it waits for anything.
 pub fn end() {
-    IS_GATHERING.set(false);
+    FRAMES_A_WRITE.set(1);
     GATHERED.with_borrow(|gathered| gathered.lock().write());
 }
 
@@ -47,8 +48,8 @@ pub fn after_fork() {
     std::mem::forget(GATHERED.take());
 }
 
-pub(super) fn is_gathering() -> bool {
-    IS_GATHERING.get()
+pub(super) fn frames_a_write() -> usize {
+    FRAMES_A_WRITE.get()
 }
 
 /// Promises to write `outbox` at the end, or when it has waited too long.

@@ -153,7 +153,8 @@ async fn read_messages(output: sys::Stdout, connection: &Connection, stderr: &Lo
     };
     drain(output, |chunk| {
         strays.store(0, Relaxed);
-        gather::begin();
+        // The load engine sends a request for each reply, from this thread.
+        gather::begin(16);
         lines.feed(chunk, &mut handle);
         gather::end();
     })

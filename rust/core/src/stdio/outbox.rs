@@ -17,8 +17,7 @@ use crate::rpc::{Frame, Wire, Withdrawn};
 
 /// A server that asks and never reads gets no more answers than this queued for it.
 const MOST_WAITING_NOTICE_BYTES: usize = 16 << 20;
-/// Gathered frames are written at this many, so that the server works on them while more are made.
-const FRAMES_A_WRITE: usize = 64;
+const MOST_FRAMES_A_WRITE: usize = 64;
 /// Past this the copying costs more than the system call, and the server may as well start on it.
 const LARGEST_GATHERED: usize = 16 << 10;
 
@@ -79,7 +78,7 @@ impl Outbox {
 impl Queue {
     /// Offers `write` the start of the backlog, if there is one and a pipe for it.
     fn write<T>(&mut self, write: impl FnOnce(&mut Stdin, &[IoSlice]) -> T) -> Option<T> {
-        let mut parts = [IoSlice::new(&[]); FRAMES_A_WRITE];
+        let mut parts = [IoSlice::new(&[]); MOST_FRAMES_A_WRITE];
         let count =
             parts.iter_mut().zip(self.backlog.values()).map(|(part, frame)| *part = IoSlice::new(&frame.body)).count();
         parts[..count].first_mut()?.advance(self.written);
@@ -121,13 +120,13 @@ impl Queue {
 impl Wire for Outbox {
     fn send(&self, mut frame: Frame) {
         frame.body.push(b'\n');
-        let gathered = frame.body.len() < LARGEST_GATHERED && gather::is_gathering();
+        let frames = if frame.body.len() < LARGEST_GATHERED { gather::frames_a_write() } else { 1 };
         let mut queue = self.queue.lock();
         if frame.id.is_none() && queue.notice_bytes > MOST_WAITING_NOTICE_BYTES {
             return;
         }
         queue.push(frame);
-        if !gathered || queue.backlog.len().is_multiple_of(FRAMES_A_WRITE) {
+        if queue.backlog.len().is_multiple_of(frames) {
             return queue.write_now();
         }
         drop(queue);
