@@ -19,7 +19,7 @@ import psutil
 import ferrule
 import timing
 
-SDK_SERVER = {"command": sys.executable, "args": [str(timing.HERE / "peers" / "sdk_server.py")]}
+SDK_SERVER = {"command": timing.SDK_SERVER[0], "args": timing.SDK_SERVER[1:]}
 UVX = str(Path(sys.executable).with_name("uvx"))
 #: Each launcher's declaration, and a call that its server answers.
 LAUNCHERS: dict[str, tuple[dict[str, Any], str, dict[str, str]]] = {

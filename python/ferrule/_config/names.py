@@ -27,6 +27,15 @@ def server_prefix(spec: ServerSpec) -> str:
     return _fit("" if _GOOD_START.match(spec.id) else "mcp-", spec.id, _MAX_SERVER) + "__"
 
 
+def has_prefix_of(spec: ServerSpec, name: str) -> bool:
+    return spec.prefixed and name.startswith(server_prefix(spec))
+
+
+def may_expose(spec: ServerSpec, name: str) -> bool:
+    """Whether a tool of this server could have the name."""
+    return not spec.prefixed or has_prefix_of(spec, name)
+
+
 def exposed_names(spec: ServerSpec, original_names: Sequence[str]) -> dict[str, str]:
     """The exposed name of each tool that the filter keeps. The order of the listing makes no difference."""
     names = _selected(spec, original_names)

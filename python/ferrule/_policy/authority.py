@@ -8,7 +8,7 @@ from itertools import product
 
 from ferrule._config import ApprovalBlock, Declarations, Policy, Risk, ServerSpec
 from ferrule._config.manifest import is_granted
-from ferrule._config.names import matcher, server_prefix
+from ferrule._config.names import matcher, may_expose, server_prefix
 from ferrule._config.options import HostOptions
 
 _STRICTNESS = ("auto", "prompt", "deny")
@@ -91,7 +91,7 @@ class Authority:
         connect = Requirement(f"mcp.connect:{spec.id}", spec.risk, to_connect, gated)
         entries = self._tool_entries() if self.blocks else []
         names = {name for name, _ in entries if ":" not in name}
-        named = sorted(name for name in names if not spec.prefixed or name.startswith(server_prefix(spec)))
+        named = sorted(name for name in names if may_expose(spec, name))
         return Terms(
             connect,
             call,

@@ -14,6 +14,7 @@ from ferrule._calls.registry import Registry
 from ferrule._calls.tool import Tool
 from ferrule._config import ApprovalBlock, Declarations, Manifest, ServerSpec, Source
 from ferrule._config.launch import Resolver
+from ferrule._config.names import has_prefix_of, may_expose
 from ferrule._core import Secret
 from ferrule._policy.authority import Authority
 from ferrule._servers.supervisor import Server, State
@@ -22,7 +23,7 @@ from ferrule._session.context import Context
 from ferrule._session.diagnostics import Diagnostic
 from ferrule._session.entry import Entry, Status
 from ferrule._session.local import LocalTools
-from ferrule._session.missing import has_prefix_of, why_missing
+from ferrule._session.missing import why_missing
 from ferrule._session.remarks import approval_remarks
 from ferrule._support import audit as events
 from ferrule._support import background
@@ -316,7 +317,7 @@ class Catalog:
         entries = [entry for entry in ready if entry.server.is_asleep and entry.server.state is not State.IDLE]
         if name is None or name in self.registry.routes.by_name:
             return [entry for entry in entries if name is None or name in entry.tools]
-        return [entry for entry in entries if not entry.spec.prefixed or has_prefix_of(entry.spec, name)]
+        return [entry for entry in entries if may_expose(entry.spec, name)]
 
     def _may_have(self, name: str) -> list[Server]:
         return [entry.server for entry in self._unverified(str(name))]

@@ -5,13 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from ferrule._config import ServerSpec
-from ferrule._config.names import server_prefix
+from ferrule._config.names import has_prefix_of, may_expose, server_prefix
 from ferrule._session.entry import Entry, Status
 from ferrule.errors import FerruleError, Problem, UnknownToolError
-
-
-def has_prefix_of(spec: ServerSpec, name: str) -> bool:
-    return spec.prefixed and name.startswith(server_prefix(spec))
 
 
 def why_missing(
@@ -25,7 +21,7 @@ def why_missing(
     hints = [f"it may be missing because of this: {problem}" for problem in problems]
     for entry in entries:
         spec, is_named = entry.spec, has_prefix_of(entry.spec, name)
-        if entry.status is Status.NEW and not entry.diagnostics and (is_named or not spec.prefixed):
+        if entry.status is Status.NEW and not entry.diagnostics and may_expose(spec, name):
             hints.append(f"it may belong to {spec.id}, which is not connected yet")
         own = name.removeprefix(server_prefix(spec)) if is_named else None if spec.prefixed else name
         is_listed = entry.pool is not None and own in entry.server.tools.listing.items

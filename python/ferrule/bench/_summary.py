@@ -54,7 +54,7 @@ def summarise(
     servers = [_server(member, phase, idle) for member in fleet.members]
     groups = []
     for group, server in enumerate(pool.first for pool in fleet.pools):
-        copies = servers[group * fleet.copies : (group + 1) * fleet.copies]
+        copies = [servers[member.index] for member in fleet.group(group)]
         groups.append(
             GroupReport(
                 **_figures(totals["groups"][group] if totals else NOTHING, seconds),
