@@ -17,6 +17,7 @@ from typing import Any
 import psutil
 
 import ferrule
+from ferrule._session.session import backend_of
 from ferrule._session.sync import SyncSession, as_async
 
 #: Each fault, and the error that it causes. None means that the call is still answered.
@@ -85,9 +86,14 @@ class Storm:
         """Commit each fault alone on each of these tools, where it must have exactly its own effect."""
 
         def commit_each(tool: str, numbers: Iterator[int]) -> None:
+            server = backend_of(as_async(session)).pools[tool.removesuffix("__act")].first
             for fault in FAULTS:
+                stream = server.connection if "die" in fault and server.spec.transport == "sse" else None
                 self._call_blocking(session, Call(next(numbers), tool, True, _timeout(fault), fault))
                 self._call_blocking(session, Call(next(numbers), tool, "die" not in fault, PATIENT))
+                # A failed POST can show a death before the event stream's end does, which would hit the next call.
+                while stream is not None and stream.ending is None:
+                    time.sleep(0.002)
 
         with ThreadPoolExecutor(len(tools)) as pool:
             list(pool.map(commit_each, tools, [self._take(2 * len(FAULTS)) for _ in tools]))
