@@ -7,7 +7,7 @@ import atexit
 import os
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +32,7 @@ from ferrule._trust.store import TrustStore
 from ferrule.errors import ConnectError, DeniedError, UsageError
 
 if TYPE_CHECKING:
+    from ferrule._search import Embed, ToolSearch
     from ferrule.agent._loop import Agent
 
 _open: set[Backend] = set()
@@ -89,6 +90,12 @@ class Backend:
             self._agent = self.declarations, agent
         return self._agent[1]
 
+    @cached_property
+    def search(self) -> ToolSearch:
+        from ferrule._search import ToolSearch
+
+        return ToolSearch(self._context.embed)
+
     async def open(self, *, for_tool: str | None = None, lazy: bool = True) -> None:
         """With `for_tool`, only the servers that it takes to find that tool connect: if `lazy`, by their listings."""
         self._check_process()
@@ -143,6 +150,10 @@ class Backend:
         """For resources and prompts. The call's name is the method."""
         self._check_process()
         return await self.registry.pipeline.run(partial(self._catalog.find_method, server, call.name), call)
+
+    async def search_tools(self, query: str, limit: int, embed: Embed | None) -> list[Tool]:
+        self._check_process()
+        return await self.search.search(self.tools and self.registry.routes.model_tools, query, limit, embed)
 
     async def refresh(self) -> None:
         self._check_process()

@@ -5,11 +5,14 @@ from __future__ import annotations
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ferrule._config.options import HostOptions
 from ferrule._mcp.client import Client
 from ferrule._policy.gate import Gate
+
+if TYPE_CHECKING:
+    from ferrule._search import Embed
 
 #: Asked for each `${input:id}`, with the id and its question.
 InputReader = Callable[[str, str], str | Awaitable[str]]
@@ -24,3 +27,4 @@ class Context:
     clock: Callable[[], float] = time.monotonic
     #: The operator's own model provider, where they passed an object rather than a name.
     provider: Any = None
+    embed: Embed | None = None

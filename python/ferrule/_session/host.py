@@ -20,6 +20,7 @@ from ferrule._support.audit import Event, Reporter
 from ferrule.errors import UsageError
 
 if TYPE_CHECKING:
+    from ferrule._search import Embed
     from ferrule.agent import Provider
 
 SourceLike = str | os.PathLike[str] | Mapping[str, Any]
@@ -35,6 +36,7 @@ class Options(OptionKeywords, total=False):
     on_event: Callable[[Event], object] | None
     tools: Sequence[Callable[..., Any]]
     provider: str | Provider | None
+    embed: Embed | None
     clock: Callable[[], float]
 
 
@@ -50,6 +52,10 @@ class Host:
         self._secrets = secrets_of(self._options)
         self._provider = None if isinstance(provider, str) else provider
         self._functions = _listed(options.get("tools", ()))
+        if (embed := options.get("embed")) is not None:
+            from ferrule._search import check_embed
+
+            check_embed(embed)
 
     def session(self, source: SourceLike, *, tools: Sequence[Callable[..., Any]] = ()) -> Session:
         """A session, which connects when it is entered. `tools` are Python functions to offer beside the host's."""
@@ -71,7 +77,7 @@ class Host:
         given = self._given
         gate = Gate(given.get("approve"), Reporter(self._options.home, source.identity, given.get("on_event")))
         client, clock = Client(given.get("elicit"), given.get("login")), given.get("clock", time.monotonic)
-        return Context(self._options, gate, client, given.get("read_input"), clock, self._provider)
+        return Context(self._options, gate, client, given.get("read_input"), clock, self._provider, given.get("embed"))
 
 
 def connect(source: SourceLike, **options: Unpack[Options]) -> Session:

@@ -14,6 +14,7 @@ from ferrule._session.diagnostics import Diagnostic
 from ferrule._support.lenient import as_list
 
 if TYPE_CHECKING:
+    from ferrule._search import Embed
     from ferrule.agent._loop import Answer, RunOptions
 
 Meta = Mapping[str, Any] | None
@@ -56,6 +57,10 @@ class Session:
         if on_progress is None:
             return await self._registry.routes[name](Call(name, arguments, timeout, meta))
         return await with_progress(self._registry.routes[name], Call(name, arguments, timeout, meta), on_progress)
+
+    async def search_tools(self, query: str, limit: int = 5, *, embed: Embed | None = None) -> list[Tool]:
+        """Those of `model_tools` that best fit the query, the best first. `embed` stands in for the host's."""
+        return await self._backend.search_tools(query, limit, embed)
 
     async def list_resources(
         self, server: str, *, timeout: float | None = None, meta: Meta = None

@@ -15,6 +15,7 @@ from ferrule._session.session import Meta, Session, backend_of
 from ferrule._support import background
 
 if TYPE_CHECKING:
+    from ferrule._search import Embed
     from ferrule.agent._loop import Answer, RunOptions
 
 
@@ -69,6 +70,9 @@ class SyncSession:
             return background.wait(self._session.call(name, arguments, timeout=timeout, on_progress=report, meta=meta))
         except _Raised as raised:
             raise raised.args[0] from None
+
+    def search_tools(self, query: str, limit: int = 5, *, embed: Embed | None = None) -> list[Tool]:
+        return background.wait(self._session.search_tools(query, limit, embed=embed))
 
     def list_resources(self, server: str, *, timeout: float | None = None, meta: Meta = None) -> list[dict[str, Any]]:
         return background.wait(self._session.list_resources(server, timeout=timeout, meta=meta))

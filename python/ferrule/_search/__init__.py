@@ -1,0 +1,7 @@
+"""Finds tools by their words, and by their meaning where there is an `embed` function."""
+
+from ferrule._search.cache import ToolSearch
+from ferrule._search.embedder import Embed, check_embed
+from ferrule._search.index import ToolIndex
+
+__all__ = ["Embed", "ToolIndex", "ToolSearch", "check_embed"]
