@@ -27,7 +27,9 @@ class Document(NamedTuple):
 
     @classmethod
     def of(cls, tool: Tool) -> Document:
-        return cls(scrub(tool.name), scrub(tool.description), scrub("\n".join(_argument_texts(tool.input_schema))))
+        # The name on offer may have been cut short, or have lost letters that models do not take.
+        name = tool.name if (own := tool.definition["name"]) in tool.name else f"{tool.name} {own}"
+        return cls(scrub(name), scrub(tool.description), scrub("\n".join(_argument_texts(tool.input_schema))))
 
     def passage(self) -> str:
         """What is embedded."""

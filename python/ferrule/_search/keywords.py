@@ -18,6 +18,9 @@ _STOP_WORDS = """
     very want was we were what when where whether which while who whom whose why will with would you your
 """.split()  # noqa: SIM905
 
+#: Arguments are a field apart, so that having many does not dilute a tool's description.
+_WEIGHTS = {"summary": 1.0, "arguments": 0.5}
+
 #: A ceiling on the writer's memory. Under it there is one segment, in which equal scores keep the tools' order.
 _WRITER_BUDGET = 2**31
 
@@ -58,9 +61,7 @@ class Keywords:
         return {int(position or 0): score for position, (score, _) in zip(positions, hits, strict=True)}
 
 
-_WEIGHTS = {"summary": 1.0, "arguments": 0.5}
-
-
 def _fields(document: Document) -> dict[str, str]:
+    """A word of the name counts twice."""
     name, description, arguments = map(spaced, document)
     return {"summary": f"{name} {name} {description}", "arguments": arguments}

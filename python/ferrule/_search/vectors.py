@@ -15,7 +15,8 @@ from numpy.typing import NDArray  # noqa: E402
 Array = NDArray[np.float32]
 
 #: What the best keyword match gains, in standard deviations of the tools' similarity to the query.
-_KEYWORD_WEIGHT = 1.0
+#: From 1 to 3, recall@5 on ToolE moves by under a point. At 0 it is three points lower.
+_KEYWORD_WEIGHT = 2.0
 
 
 def unit_rows(result: object, count: int, width: int | None) -> Array:

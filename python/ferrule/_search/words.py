@@ -25,7 +25,7 @@ def split_name(name: str) -> str:
 def spaced(text: str) -> str:
     """A compound stands both whole and in parts, so that `github` and `hub` each find `GitHub`."""
     if not text.isascii():
-        # Lone surrogates are dropped here, since the index takes only UTF-8.
+        # Lone surrogates are replaced here, since the index takes only UTF-8.
         text = re.sub(_UNSPACED, _pairs, unicodedata.normalize("NFKC", text.encode(errors="replace").decode()))
     return _COMPOUND.sub(_with_parts, text)
 

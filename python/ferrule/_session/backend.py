@@ -57,6 +57,7 @@ class Backend:
         self._catalog: Catalog = Catalog(source, self._context, local, parent._catalog if parent else None)
         self.registry = self._catalog.registry
         self._agent: tuple[Declarations, Agent] | None = None
+        self._searched: Sequence[Tool] | None = None
         self._children: set[Backend] = set()
         self._kept: dict[Path, Backend] = {}
         self._pid = os.getpid()
@@ -153,7 +154,11 @@ class Backend:
 
     async def search_tools(self, query: str, limit: int, embed: Embed | None) -> list[Tool]:
         self._check_process()
-        return await self.search.search(self.tools and self.registry.routes.model_tools, query, limit, embed)
+        if (tools := self.tools) is not self._searched:
+            # The first look at `model_tools` parses every definition: 70 ms for 10,000.
+            await background.in_thread(lambda: self.registry.routes.model_tools)
+            self._searched = tools
+        return await self.search.search(self.registry.routes.model_tools, query, limit, embed)
 
     async def refresh(self) -> None:
         self._check_process()
