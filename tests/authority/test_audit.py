@@ -8,7 +8,7 @@ import uuid
 import pytest
 
 import ferrule
-from ferrule._cli.prompts import describe
+from ferrule._cli.questions import describe
 from support import backend, governed, puppet, wait_until, write
 
 WRITER = """

@@ -113,7 +113,7 @@ def test_a_url_is_shown_whole(asking):
 def test_a_withdrawn_question_leaves_the_next_one_its_answer():
     script = """
 import asyncio, contextlib
-from ferrule._cli.prompts import read_line
+from ferrule._cli.questions import read_line
 
 async def main():
     with contextlib.suppress(TimeoutError):

@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from ferrule._cli import prompts
+from ferrule._cli import questions
 from ferrule._cli.batch_view import closing_lines, showing_progress
 from ferrule._cli.common import chosen_source, host_flags, host_options, model_flags, source_argument
 from ferrule._cli.output import say
@@ -85,8 +85,8 @@ class _Command(click.Command):
 def command(source: str, rows: str, output: str, share: tuple[str, ...], **flags: Any) -> None:
     """Run the agent over each row of INPUT: JSON Lines, CSV or text. The same command again resumes."""
     options = host_options(flags)
-    if prompts.at_terminal():
-        options |= {"approve": _JobApprover(), "read_input": prompts.read_input}
+    if questions.at_terminal():
+        options |= {"approve": _JobApprover(), "read_input": questions.read_input}
     if flags["yes"]:
         options["approve"] = approve_all
     shared = _ALL in share or [name.strip() for names in share for name in names.split(",")]
@@ -116,7 +116,7 @@ class _JobApprover:
 
     async def __call__(self, request: ApprovalRequest) -> Decision:
         if request.kind == "connect":
-            return await prompts.approve(request)
+            return await questions.approve(request)
         if request.server in self._servers:
             return Decision.SESSION
         say(f"Let every row {request.summary}, with any arguments? (risk: {request.risk})")

@@ -17,7 +17,7 @@ from ferrule._cli.common import host_flags, host_options, model_flags, opened, s
 from ferrule._cli.conversations import Conversation, Store
 from ferrule._cli.output import counted, exit_code, say, show
 from ferrule._cli.progress import RunView, one_line
-from ferrule._cli.prompts import at_terminal
+from ferrule._cli.questions import at_terminal
 from ferrule._config.options import load_options
 from ferrule._session.diagnostics import notice
 from ferrule._session.session import Session, backend_of

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 
 import click
 
-from ferrule._cli.prompts import at_terminal, read_stdin_line
+from ferrule._cli.questions import at_terminal, read_stdin_line
 from ferrule._support import background
 
 #: Gives the next line, or None at the end of input.

@@ -77,13 +77,13 @@ def host_options(flags: dict[str, Any]) -> dict[str, Any]:
 
 def make_host(flags: dict[str, Any], **callbacks: Any) -> Host:
     """Questions go to the terminal, if there is one. `callbacks` replace those defaults."""
-    from ferrule._cli import prompts
+    from ferrule._cli import questions
     from ferrule._policy.approval import approve_all
     from ferrule._session.host import Host
 
     defaults: dict[str, Any] = {}
-    if prompts.at_terminal():
-        defaults = {"approve": prompts.approve, "elicit": prompts.elicit, "read_input": prompts.read_input}
+    if questions.at_terminal():
+        defaults = {"approve": questions.approve, "elicit": questions.elicit, "read_input": questions.read_input}
     if flags.get("yes"):
         defaults["approve"] = approve_all
     return Host(**defaults | callbacks, **host_options(flags))

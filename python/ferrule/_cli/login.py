@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from ferrule._cli import prompts
+from ferrule._cli import questions
 from ferrule._cli.common import chosen_source, host_flags, make_host, source_argument
 from ferrule._cli.output import say
 
@@ -36,9 +36,9 @@ def command(source: str, server: str, scopes: tuple[str, ...], no_browser: bool,
         if not no_browser:
             # Some browsers do not return until they are closed.
             threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
-        if not prompts.at_terminal():
+        if not questions.at_terminal():
             return None
-        return await prompts.read_line("If the browser is on another machine, paste the address that it ends on: ")
+        return await questions.read_line("If the browser is on another machine, paste the address that it ends on: ")
 
     host, source = make_host(flags, login=show_address), chosen_source(source, flags)
     if forget:

@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from ferrule._cli import prompts
+from ferrule._cli import questions
 from ferrule._cli.common import chosen_source, host_flags, host_options, make_host
 from ferrule._cli.output import exit_code, say, show, show_json
 from ferrule._config import Declarations, ServerSpec
@@ -66,13 +66,13 @@ async def _trust(source: str, names: tuple[str, ...], flags: dict[str, Any]) -> 
     """Returns the exit code. Only the servers that are named start, one at a time."""
 
     async def confirm(question: str) -> bool:
-        if not flags["yes"] and not prompts.at_terminal():
+        if not flags["yes"] and not questions.at_terminal():
             say("there is no terminal to ask at; pass --yes to confirm")
             return False
         return bool(flags["yes"]) or await background.in_thread(lambda: click.confirm(question, err=True))
 
     async def approve(request: ApprovalRequest) -> bool:
-        say(prompts.describe(request))
+        say(questions.describe(request))
         return await confirm("Start it, and trust it from now on?")
 
     async def accept(withheld: Mapping[str, str]) -> bool:
@@ -81,7 +81,7 @@ async def _trust(source: str, names: tuple[str, ...], flags: dict[str, Any]) -> 
         return await confirm("Trust these tools?")
 
     # Some servers list more tools to a host that can answer their questions, and those need pins too.
-    host, code = make_host(flags, approve=approve, elicit=prompts.elicit), 0
+    host, code = make_host(flags, approve=approve, elicit=questions.elicit), 0
     declarations = backend_of(host.session(source)).source.load()
     for spec in _chosen(declarations, names):
         try:
