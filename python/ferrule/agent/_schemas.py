@@ -5,34 +5,34 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from typing import Any
-from urllib.parse import unquote
 
 from ferrule._support.lenient import as_dict, as_list
-
-Schema = dict[str, Any]
+from ferrule.agent._references import DEFINITIONS, Schema, drop_unused, trail
 
 _UNIONS = ("allOf", "anyOf", "oneOf")
 _ONE_SCHEMA = ("items", "additionalProperties", "not", "if", "then", "else", "contains", "propertyNames")
 _SCHEMA_LISTS = (*_UNIONS, "prefixItems")
-_SCHEMA_MAPS = ("properties", "patternProperties", "$defs", "definitions")
+_SCHEMA_MAPS = ("properties", "patternProperties", *DEFINITIONS)
 _NOT_AT_THE_ROOT = ("not", "enum", "const")
 _PLAIN_KEYWORDS = (
     *("type", "format", "title", "description", "nullable", "enum", "default", "anyOf", "properties", "required"),
     *("items", "minItems", "maxItems", "minimum", "maximum", "minLength", "maxLength", "pattern"),
 )
-_COMMENTARY = frozenset(("$schema", "$id", "$comment", "$defs", "definitions", "examples", "additionalProperties"))
+_COMMENTARY = frozenset(("$schema", "$id", "$comment", *DEFINITIONS, "examples", "additionalProperties"))
 #: References can multiply each other, so only so many are expanded, and only so deep.
 _EXPANSIONS = 200
 _DEPTH = 40
 
 
 def adapt(schema: Schema, losses: list[str] | None = None, *, plain: bool = False) -> Schema:
-    """A copy whose root is a simple object, and whose objects and arrays are complete.
+    """A copy whose root is a simple object, whose objects and arrays are complete, and with no unused definition.
 
     `plain` also expands references and keeps to the keywords that Gemini knows. `losses` gets what was left out.
     """
     adapter = _Adapter(schema, [] if losses is None else losses, plain)
-    return adapter.node(adapter.flat(schema, ()) | {"type": "object"}, (), 0)
+    adapted = adapter.node(adapter.flat(schema, ()) | {"type": "object"}, (), 0)
+    drop_unused(adapted, adapter.with_definitions)
+    return adapted
 
 
 class _Adapter:
@@ -41,6 +41,7 @@ class _Adapter:
         self._losses = losses
         self._plain = plain
         self._budget = _EXPANSIONS
+        self.with_definitions: list[Schema] = []
 
     def flat(self, schema: Schema, within: tuple[str, ...]) -> Schema:
         """One object that takes whatever any branch of a union takes."""
@@ -72,6 +73,8 @@ class _Adapter:
         if self._plain:
             node = self._for_gemini(node)
         _map_children(node, lambda child: self.node(child, within, depth + 1))
+        if not node.keys().isdisjoint(DEFINITIONS):
+            self.with_definitions.append(node)
 
         kinds = as_list(node.get("type")) or [node.get("type")]
         if "object" in kinds:
@@ -100,14 +103,8 @@ class _Adapter:
         return schema, within
 
     def _target(self, reference: object) -> Schema | None:
-        if not isinstance(reference, str) or reference.split("/")[0] != "#":
-            return None
-        target: Any = self._root
-        for part in unquote(reference).split("/")[1:]:
-            if isinstance(target, list):
-                target = {str(index): item for index, item in enumerate(target)}
-            target = as_dict(target).get(part.replace("~1", "/").replace("~0", "~"))
-        return target if isinstance(target, dict) else None
+        passed = trail(self._root, reference)
+        return passed[-1] if passed and isinstance(passed[-1], dict) else None
 
     def _for_gemini(self, node: Schema) -> Schema:
         if "const" in node:
