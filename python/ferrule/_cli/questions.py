@@ -12,7 +12,7 @@ from typing import Any
 
 import click
 
-from ferrule._cli.output import inert, say
+from ferrule._cli.output import inert, say, single_line, status_line
 from ferrule._cli.values import typed
 from ferrule._core import scrub
 from ferrule._mcp.client import Elicitation
@@ -64,7 +64,8 @@ async def read_input(name: str, question: str) -> str:
     from getpass import getpass
 
     async with _terminal_lock:
-        return await background.in_thread(getpass, f"{inert(question)}: ")
+        with status_line.held():
+            return await background.in_thread(getpass, f"{inert(question)}: ")
 
 
 async def read_line(prompt: str) -> str | None:
@@ -81,7 +82,7 @@ async def elicit(question: Elicitation) -> dict[str, Any] | bool | None:
         # Indented, so that no line of the server's can pass for one of ours.
         say(f"The server {question.server} asks:\n{textwrap.indent(question.message, '  | ', lambda line: True)}")
         if question.mode == "url":
-            say(f"It wants you to open this address yourself:\n  {_one_line(question.url)}")
+            say(f"It wants you to open this address yourself:\n  {single_line(question.url)}")
         if (consent := await _ask("Go on? [y]es, [N]o: ")) is None:
             return None
         if consent.lower() not in ("y", "yes"):
@@ -104,13 +105,13 @@ async def _field(name: str, schema: dict[str, Any], required: bool) -> Any:
     label = f"{schema.get('title') or name}" + "".join(f" ({hint})" for hint in hints if hint)
     if "default" in schema:
         label += f" [{json.dumps(schema['default'], ensure_ascii=False)}]"
-    while (text := await _ask(f"  {_one_line(label)}: ")) is not None:
+    while (text := await _ask(f"  {single_line(label)}: ")) is not None:
         if not text and ("default" in schema or not required):
             return None
         try:
             return _value(name, text, schema, [value for value, _ in choices])
         except UsageError as error:
-            say(f"  {_one_line(error)}")
+            say(f"  {single_line(error)}")
     raise EOFError
 
 
@@ -139,19 +140,16 @@ def _value(name: str, text: str, schema: dict[str, Any], choices: list[Any]) -> 
     return value
 
 
-def _one_line(text: object) -> str:
-    return " ".join(str(text).split())
-
-
 async def _ask(prompt: str) -> str | None:
     """None at the end of input. Calls in flight go on meanwhile, and Ctrl-C works."""
-    click.echo(inert(prompt), nl=False, err=True)
-    try:
-        await _wait_for_input()
-    except asyncio.CancelledError:
-        say("")
-        raise
-    line = await background.in_thread(read_stdin_line)
+    with status_line.held():
+        click.echo(inert(prompt), nl=False, err=True)
+        try:
+            await _wait_for_input()
+        except asyncio.CancelledError:
+            say("")
+            raise
+        line = await background.in_thread(read_stdin_line)
     return line.decode(errors="replace").strip() if line else None
 
 

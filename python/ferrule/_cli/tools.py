@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import json
 import os
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,30 +13,45 @@ import click
 
 from ferrule._calls.tool import Tool
 from ferrule._cli.common import WHERE_SERVERS_ARE, host_flags, opened, source_argument
-from ferrule._cli.output import inert, say, show, show_json
+from ferrule._cli.output import counted, say, show, show_json, table
 from ferrule._session.session import backend_of
 
+_EXAMPLES = """\b
+Examples:
+  ferrule tools mcp.json --json
+  ferrule tools mcp.json --tokens
+  ferrule tools examples/calc multiply
+"""
 
-@click.command("tools", epilog="\b\nExample:\n  ferrule tools mcp.json --json")
+
+@click.command("tools", epilog=_EXAMPLES)
 @source_argument
-@click.option("--json", "as_json", is_flag=True, help="Print names, servers, descriptions and schemas as JSON.")
+@click.argument("name", required=False)
+@click.option("--tokens", is_flag=True, help="Estimate what the tools add to each request to a model, by server.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON. The list then has the input schemas too.")
 @host_flags
-def command(source: str, as_json: bool, **flags: Any) -> None:
-    """List the tools that SOURCE offers."""
-    tools, hidden = asyncio.run(_list(source, flags))
-    if as_json:
+def command(source: str, name: str | None, tokens: bool, as_json: bool, **flags: Any) -> None:
+    """List the tools that SOURCE offers. With a NAME, print that tool's whole definition."""
+    tools, hidden = asyncio.run(_list(source, name, flags))
+    if tokens:
+        _show_tokens(tools, hidden, as_json=as_json)
+    elif name is not None:
+        _show_definition(tools[0], hidden, as_json=as_json)
+    elif as_json:
         fields = ("name", "server", "description", "input_schema")
         rows = [{field: getattr(tool, field) for field in fields} for tool in tools]
         show_json([row | {"hidden": hidden[row["name"]]} if row["name"] in hidden else row for row in rows])
     elif tools:
-        show(table(tools, hidden))
+        _show_list(tools, hidden)
     else:
         say(f"{source} offers no tools")
 
 
-async def _list(source: str, flags: dict[str, Any]) -> tuple[Sequence[Tool], Mapping[str, str]]:
-    async with opened(source, flags) as session:
+async def _list(source: str, only: str | None, flags: dict[str, Any]) -> tuple[Sequence[Tool], Mapping[str, str]]:
+    async with opened(source, flags, for_tool=only) as session:
         backend = backend_of(session)
+        if only is not None:
+            return [backend.registry.find(only)], backend.registry.routes.hidden
         if not session.tools:
             for spec in backend.declarations.servers:
                 if not spec.enabled:
@@ -46,20 +63,42 @@ async def _list(source: str, flags: dict[str, Any]) -> tuple[Sequence[Tool], Map
         return session.tools, backend.registry.routes.hidden
 
 
-def table(tools: Sequence[Tool], hidden: Mapping[str, str]) -> str:
-    """One line a tool. Names are never cut, so that they can be copied."""
-    from shutil import get_terminal_size
-
-    from rich.cells import cell_len, set_cell_size
-
+def _show_list(tools: Sequence[Tool], hidden: Mapping[str, str]) -> None:
     rows = [("TOOL", "FROM", "DESCRIPTION")]
     for tool in tools:
-        mark = [f"[{hidden[tool.name]}]"] if tool.name in hidden else []
-        rows.append((tool.name, inert(tool.server or tool.kind), inert(" ".join(mark + tool.description.split()))))
-    names, sources = (max(cell_len(row[column]) for row in rows) for column in (0, 1))
-    room = max(get_terminal_size((120, 0)).columns - names - sources - 4, 20)
-    return "\n".join(
-        f"{name:{names}}  {set_cell_size(source, sources)}  "
-        + (about if cell_len(about) <= room else set_cell_size(about, room - 1) + "…")
-        for name, source, about in rows
-    )
+        mark = f"[{hidden[tool.name]}] " if tool.name in hidden else ""
+        rows.append((tool.name, tool.server or tool.kind, mark + tool.description))
+    show(table(rows))
+
+
+def _show_definition(tool: Tool, hidden: Mapping[str, str], *, as_json: bool) -> None:
+    if as_json:
+        show_json(tool.definition | {"name": tool.name})
+    else:
+        rest = {key: value for key, value in tool.definition.items() if key not in ("name", "description")}
+        heading, body = f"{tool.name} (from {tool.server or tool.kind})", json.dumps(rest, indent=2, ensure_ascii=False)
+        show("\n\n".join(filter(None, (heading, tool.description.strip(), body))))
+    if tool.name in hidden:
+        say(f"note: no model is offered it: it is {hidden[tool.name]}")
+
+
+def _show_tokens(tools: Sequence[Tool], hidden: Mapping[str, str], *, as_json: bool) -> None:
+    from ferrule.agent._tokens import tokens_by_server
+
+    offered = [tool for tool in tools if tool.name not in hidden]
+    costs, counts = tokens_by_server(offered), Counter(tool.server or tool.kind for tool in offered)
+    total = sum(costs.values())
+    if as_json:
+        servers = [
+            {"server": server, "tools": counts[server], "estimated_tokens": cost, "share": round(cost / total, 4)}
+            for server, cost in costs.items()
+        ]
+        show_json({"servers": servers, "tools": len(offered), "estimated_tokens": total})
+    else:
+        rows = [(server, counts[server], cost, f"{cost / total:.0%}") for server, cost in costs.items()]
+        rows.append(("total", len(offered), total, ""))
+        cells = [(label, f"{count:5,}", f"{cost:9,}", share) for label, count, cost, share in rows]
+        show(table([("FROM", "TOOLS", f"{'TOKENS':>9}", "SHARE"), *cells]))
+        say("note: these tokens go with every request. They are an estimate: each model counts in its own way")
+    if left_out := len(tools) - len(offered):
+        say(f"note: not counted: {counted(left_out, 'tool')} that no model is offered")
