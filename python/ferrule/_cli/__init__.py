@@ -11,8 +11,10 @@ import click
 from ferrule import __version__
 
 _COMMANDS = {
-    "tools": "List the tools that a source offers.",
+    "tools": "List a source's tools or what they cost, or show one.",
     "call": "Call one tool and print its result.",
+    "resources": "List the servers' resources, or read one.",
+    "prompts": "List the servers' prompts, or fill one in.",
     "check": "Report every problem in the files, launching nothing.",
     "run": "Give a model a prompt and the tools; print its answer.",
     "chat": "Talk to the agent at the terminal.",

@@ -1,27 +1,46 @@
-"""Saving the binary parts of a result, for `ferrule call --save`."""
+"""Saving the binary parts of a result, a resource or a prompt, for `--save`."""
 
 from __future__ import annotations
 
 import mimetypes
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-from ferrule._mcp.results import ToolResult
+import click
+
+from ferrule._cli.output import say
 from ferrule._support.lenient import as_dict, from_base64
 from ferrule._support.safe_files import create
 from ferrule.errors import FerruleError
 
+save_option = click.option(
+    "--save",
+    "folder",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Write images and other binary parts here.",
+)
 
-def binary_parts(result: ToolResult) -> list[dict[str, Any]]:
+
+def save_or_mention(blocks: Iterable[dict[str, Any]], folder: Path | None, *, as_json: bool) -> None:
+    """Binary parts that are neither saved nor printed must not go unnoticed."""
+    parts = _binary_parts(blocks)
+    if folder:
+        for path in _save(parts, folder):
+            say(f"Wrote {path}")
+    elif parts and not as_json:
+        say("note: --save DIR writes the binary parts")
+
+
+def _binary_parts(blocks: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
     """Each has `data`, in Base64, and may have a `mimeType` and a `uri`."""
-    parts = (as_dict(block.get("resource")) or block for block in result.content)
+    parts = (as_dict(block.get("resource")) or block for block in blocks)
     return [part | {"data": data} for part in parts if isinstance(data := part.get("data", part.get("blob")), str)]
 
 
-def save(parts: list[dict[str, Any]], folder: Path) -> Iterator[Path]:
+def _save(parts: list[dict[str, Any]], folder: Path) -> Iterator[Path]:
     """No file is replaced, and a server's name for one cannot lead out of the folder."""
     for number, part in enumerate(parts, 1):
         given = re.sub(r"[^\w.-]", "_", re.split(r"[/\\:]", str(part.get("uri") or ""))[-1])[-80:].strip(".-")

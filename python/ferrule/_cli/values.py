@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -33,6 +33,21 @@ def typed(name: str, text: str, schema: dict[str, Any], root: dict[str, Any] | N
         return text
     as_json = ", written as JSON" if {"array", "object"} & set(types) else ""
     raise UsageError(f"{name} must be of type {' or '.join(types)}{as_json}, not {text!r}")
+
+
+def split_pairs(pairs: Iterable[str], *, takes_json: bool = False) -> dict[str, str]:
+    """Arguments that are written KEY=VALUE. `takes_json` is whether a mistake's advice may point to JSON."""
+    texts: dict[str, str] = {}
+    for pair in pairs:
+        key, equals, text = pair.partition("=")
+        if not (key and equals):
+            advice = ", or as JSON after --args" if takes_json else ""
+            raise UsageError(f"arguments are written KEY=VALUE{advice}, not {pair!r}")
+        if key in texts:
+            advice = f"""; write a list as JSON, such as {key}='["a", "b"]'""" if takes_json else ""
+            raise UsageError(f"{key} is given twice{advice}")
+        texts[key] = text
+    return texts
 
 
 def json_arguments(text: str) -> dict[str, Any]:
