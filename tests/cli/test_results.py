@@ -20,7 +20,12 @@ CONTENT = [
     {"type": "image", "mimeType": "image/png", "data": DATA},
     {"type": "resource", "resource": {"uri": "file:///a/../../report.pdf", "blob": DATA}},
 ]
-TEXT = "fetched\nthe body\n[resource_link repo://more.txt]\n[image image/png]\n[resource file:///a/../../report.pdf]"
+TEXT = """fetched
+[resource repo://notes.txt]
+the body
+[resource_link repo://more.txt name="more"]
+[image image/png]
+[resource file:///a/../../report.pdf]"""
 ARGUMENTS = {"value": {"content": CONTENT, "structuredContent": {"pages": 3}}}
 
 

@@ -8,8 +8,11 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Any
 
-from ferrule._core import Reply, ResultBase, loads
+from ferrule._core import Reply, ResultBase
+from ferrule._mcp.blocks import describe, label
 from ferrule._mcp.failures import quoted
+from ferrule._mcp.repetition import addition, without_binary
+from ferrule._mcp.repetition import repeats as repeats
 from ferrule._support.lenient import as_dict
 
 
@@ -53,7 +56,7 @@ class ToolResult(ResultBase):
         texts = [_text(block["text"]) for block in blocks if block.get("text") is not None]
         if not any(texts) and self.structured is not None:
             return _text(self.structured, quote=True)
-        return "\n".join(texts or map(describe, blocks)) if blocks else "{}"
+        return "\n".join(texts or map(_briefly, blocks)) if blocks else "{}"
 
     @property
     def schema_error(self) -> str | None:
@@ -63,13 +66,14 @@ class ToolResult(ResultBase):
 
     @property
     def full_text(self) -> str:
-        """As `text`, with every other block in its place: an embedded document's text, or else a line that names it."""
+        """As `text`, with every other block in its place: a line that describes it, and any document's text."""
         blocks = self.content
         if all(block.get("text") is not None for block in blocks):
             return self.text
         parts = [describe(block) if block.get("text") is None else _text(block["text"]) for block in blocks]
-        if not any(block.get("text") for block in blocks) and self.structured is not None:
-            parts.insert(0, self.text)
+        has_text = any(block.get("text") for block in blocks)
+        if not has_text and (added := addition(self.structured, blocks, parts)) is not None:
+            parts.insert(0, without_binary(_text(added, quote=True), blocks))
         return "\n".join(filter(None, parts))
 
     def _check(self) -> str | Future[str]:
@@ -97,34 +101,10 @@ async def check_schema(result: ToolResult) -> None:
         await asyncio.shield(asyncio.wrap_future(fault))
 
 
-def describe(block: dict[str, Any]) -> str:
-    """A block that is not text, as text: an embedded document's own, else a placeholder."""
-    resource = as_dict(block.get("resource"))
-    if isinstance(text := resource.get("text"), str):
-        return text
-    details = resource or block
-    return (
-        f"[{' '.join(str(part) for part in (block.get('type'), details.get('mimeType'), details.get('uri')) if part)}]"
-    )
-
-
-def repeats(structured: Any, texts: list[str]) -> bool:
-    """Whether the text says it already. SDKs wrap a plain value as `{"result": ...}`, and spread a list over blocks."""
-    if not any(texts):
-        return False
-    is_wrapped = isinstance(structured, dict) and structured.keys() in ({"result"}, {"content"})
-    value = structured[next(iter(structured))] if is_wrapped else structured
-    if value == texts or value in texts:
-        return True
-    values = list(map(_parsed, texts))
-    return value == values or value in values or structured in values
-
-
-def _parsed(text: str) -> Any:
-    try:
-        return loads(text.encode(errors="replace"))
-    except ValueError:
-        return text
+def _briefly(block: dict[str, Any]) -> str:
+    """An embedded document's text alone, so that a program can parse it. For any other block, a placeholder."""
+    text = as_dict(block.get("resource")).get("text")
+    return text if isinstance(text, str) else f"[{label(block)}]"
 
 
 def _text(value: Any, *, quote: bool = False) -> str:

@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 
 from ferrule._calls.registry import Registry
 from ferrule._core import REDACTED, dumps, finite, scrub
-from ferrule._mcp.results import ToolResult, check_schema, describe, repeats
-from ferrule._support.lenient import as_dict, from_base64
+from ferrule._mcp.blocks import binary, describe, document, heading
+from ferrule._mcp.repetition import addition, without_binary
+from ferrule._mcp.results import ToolResult, check_schema
+from ferrule._support.lenient import from_base64
 from ferrule.agent._messages import Image, Message, ToolCall, has_redaction
 from ferrule.errors import FerruleError, RpcError, UnknownToolError
 
@@ -99,21 +101,44 @@ def _text_message(call: ToolCall, text: str, max_chars: int, *, is_error: bool) 
 
 
 def model_view(result: ToolResult) -> tuple[str, list[Image]]:
-    """All of the result as text, and the images that a model can take. The rest get placeholders."""
+    """All of the result as text, each part of it once, and the images that a model can take."""
+    blocks, structured = result.content, result.structured
     parts: list[str] = []
     images: list[Image] = []
-    for block in result.content:
+    texts: set[str] | None = None  # gathered at the first block that is not text
+    for block in blocks:
         if (text := block.get("text")) is not None:
             parts.append(text if isinstance(text, str) else dumps(finite(text)).decode())
-        elif len(images) < _MAX_IMAGES and (image := _image(block)):
-            images.append(image)
-            parts.append(f"[image {image['media_type']}]")
         else:
-            parts.append(describe(block))
-    if (structured := result.structured) is not None and not repeats(structured, parts):
-        parts.append(_json(structured))
+            if texts is None:
+                texts = {text for each in blocks if isinstance(text := each.get("text"), str)}
+            parts.append(_other_block(block, texts, images))
+    if structured is not None and (added := addition(structured, blocks, parts)) is not None:
+        parts.append(_json(added))
     text = "\n".join(filter(None, parts)) or "{}"
+    if texts is not None:
+        text = without_binary(text, blocks)
     return f"{text}\n[warning: {flaw}]" if (flaw := result.schema_error) else text, images
+
+
+def _other_block(block: dict[str, Any], texts: set[str], images: list[Image]) -> str:
+    """The text for a block that has none. `texts` are the text blocks. An image that can be sent joins `images`."""
+    data, text = binary(block), document(block)
+    if text and text in texts:
+        return heading(block, "its text is that of another part of this result")
+    if data is None or text is not None:
+        return describe(block)
+    try:
+        image = _image(data)
+    except ValueError as reason:
+        return heading(block, f"left out: {reason}")
+    block = block | {"type": "image", "mimeType": image["media_type"]}
+    if image in images:
+        return heading(block, f"the same as image {images.index(image) + 1}")
+    if len(images) == _MAX_IMAGES:
+        return heading(block, f"left out: only the first {_MAX_IMAGES} images of a result are sent")
+    images.append(image)
+    return heading(block)
 
 
 def _truncated(text: str, max_chars: int) -> str:
@@ -123,17 +148,16 @@ def _truncated(text: str, max_chars: int) -> str:
     return f"{text[: max_chars - tail]}\n{marker}\n{text[len(text) - tail :]}"
 
 
-def _image(block: dict[str, Any]) -> Image | None:
-    """Judged by its bytes: a wrong label would have every later request refused."""
-    data = block.get("data") if block.get("type") == "image" else as_dict(block.get("resource")).get("blob")
-    if not isinstance(data, str) or len(data) > _MAX_IMAGE_BASE64:
-        return None
+def _image(data: str) -> Image:
+    """Judged by its bytes: a wrong label would have every later request refused. Raises ValueError with the reason."""
+    if len(data) > _MAX_IMAGE_BASE64:
+        raise ValueError(f"it is over {_MAX_IMAGE_BASE64 >> 20} MiB as Base64")
     try:
         content = from_base64(data)
     except ValueError:
-        return None
+        raise ValueError("its data is not valid Base64") from None
     if not (found := _IMAGE_TYPES.match(content)):
-        return None
+        raise ValueError("only PNG, JPEG, GIF and WebP images can be sent, and its data is none of these")
     return {"media_type": f"image/{found.lastgroup}", "data": binascii.b2a_base64(content, newline=False).decode()}
 
 
