@@ -106,7 +106,7 @@ class ServerLostError(FerruleError):
 
 
 class RpcError(FerruleError):
-    """The server answered with a JSON-RPC error."""
+    """The server answered with a JSON-RPC error. The message quotes `data`, which is kept here as it was sent."""
 
     def __init__(self, message: str, *, server: str | None = None, code: int = 0, data: Any = None) -> None:
         super().__init__(message, server=server)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from typing import Any
 
 from ferrule._core import Failure, Forked, HttpFailure, Lost, Refused, RpcFailure, TimedOut, Unreachable, scrub
@@ -29,8 +30,13 @@ def translate(failure: Failure, server: str | None, action: str, limit: str = ""
         case RpcFailure():
             fields = failure.error if isinstance(failure.error, dict) else {"message": failure.error}
             code = fields["code"] if type(fields.get("code")) is int else 0
-            message = f"{quoted(fields.get('message') or 'no message')} (error {code})"
-            message += "".join(f"; first visit {quoted(each['url'])}" for each in urls_to_visit(failure))
+            said, data = quoted(fields.get("message") or "no message"), fields.get("data")
+            message = f"{said} (error {code})"
+            if pages := urls_to_visit(failure):
+                message += "".join(f"; first visit {quoted(each['url'])}{_purpose(each, said)}" for each in pages)
+                data = {key: value for key, value in as_dict(data).items() if key != "elicitations"}
+            if details := _details(data, said):
+                message += f"; data: {details}"
             return RpcError(message, server=server, code=code, data=fields.get("data"))
         case TimedOut():
             return CallTimeoutError(_timeout(failure, action, limit), server=server)
@@ -71,6 +77,20 @@ def quoted(said: object) -> str:
     """A server's words, short enough for a message. Scrubbing comes first, so the cut shows no half of a secret."""
     text = scrub(str(said))
     return text if len(text) <= _QUOTED_CHARS else text[:_QUOTED_CHARS] + "…"
+
+
+def _purpose(page: dict[str, Any], said: str) -> str:
+    return f" ({purpose})" if (purpose := _details(page.get("message"), said)) else ""
+
+
+def _details(data: Any, said: str) -> str:
+    """An error's `data`, less what its message has `said`. Often it alone names the argument that was wrong."""
+    if isinstance(data, dict):
+        data = {key: value for key, value in data.items() if not (isinstance(value, str) and quoted(value) == said)}
+    if data in (None, {}, []):
+        return ""
+    text = quoted(data if isinstance(data, str) else json.dumps(data, ensure_ascii=False, separators=(",", ":")))
+    return "" if isinstance(data, str | dict | list) and text in said else text
 
 
 def _timeout(failure: TimedOut, action: str, limit: str) -> str:
