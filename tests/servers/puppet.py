@@ -189,10 +189,18 @@ def call(request):
         reply(request, {"content": [], "structuredContent": answer})
 
 
+def instructions():
+    if "instructions" not in FLAGS:
+        return {}
+    with open(FLAGS["instructions"]) as file:
+        return {"instructions": json.load(file)}
+
+
 def discover(request):
     match FLAGS.get("discover", "-32601"):
         case "modern":
-            reply(request, {"supportedVersions": [MODERN], "capabilities": {"tools": {"listChanged": True}}})
+            capabilities = {"tools": {"listChanged": True}}
+            reply(request, {"supportedVersions": [MODERN], "capabilities": capabilities, **instructions()})
         case "legacy-result":
             reply(request, {"supportedVersions": ["2025-06-18"], "capabilities": {}})
         case "future":
@@ -218,7 +226,8 @@ def handle(message):
     elif method == "initialize" and FLAGS.get("discover") == "modern":
         refuse(message, -32022, data={"supported": [MODERN]})
     elif method == "initialize":
-        reply(message, {"protocolVersion": FLAGS.get("version", "2025-11-25"), "capabilities": {"tools": {}}})
+        version = FLAGS.get("version", "2025-11-25")
+        reply(message, {"protocolVersion": version, "capabilities": {"tools": {}}, **instructions()})
     elif method == "tools/list":
         list_tools(message)
     elif method == "tools/call":

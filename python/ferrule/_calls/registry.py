@@ -5,15 +5,20 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import cached_property, partial
+from types import MappingProxyType
 
 from ferrule._calls.call import Arguments, Call, Handler
 from ferrule._calls.pipeline import Pipeline, start_for
 from ferrule._calls.tool import Tool
+from ferrule._core import scrub
 from ferrule._mcp.results import ToolResult
 from ferrule._policy.gate import Gate
 from ferrule._servers.lease import Lease
 from ferrule._servers.supervisor import Server
 from ferrule.errors import FerruleError
+
+#: For each server. They are sent with every request to a model.
+_MAX_INSTRUCTION_CHARS = 8000
 
 
 class Routes(dict[str, Handler]):
@@ -22,10 +27,10 @@ class Routes(dict[str, Handler]):
     It is replaced whole, so that a call on another thread never sees half of a change.
     """
 
-    def __init__(self, by_name: dict[str, Tool], registry: Registry) -> None:
+    def __init__(self, by_name: dict[str, Tool], instructions: Mapping[str, str], registry: Registry) -> None:
         self.by_name = by_name
         self.tools = tuple(by_name.values())
-        self._registry = registry
+        self._instructions, self._registry = instructions, registry
 
     def __missing__(self, name: str) -> Handler:
         pipeline = self._registry.pipeline
@@ -48,6 +53,14 @@ class Routes(dict[str, Handler]):
     def model_tools(self) -> tuple[Tool, ...]:
         return tuple(tool for tool in self.tools if tool.name not in self.hidden)
 
+    @cached_property
+    def instructions(self) -> Mapping[str, str]:
+        """Those of each server that has one of `model_tools`, by its id. They are scrubbed, and cut to size."""
+        servers = {tool.server for tool in self.model_tools} if self._instructions else ()
+        return MappingProxyType(
+            {name: _cut(scrub(text)) for name, text in self._instructions.items() if name in servers}
+        )
+
 
 class Registry:
     """`await registry.routes[call.name](call)` makes a call."""
@@ -57,12 +70,12 @@ class Registry:
     ) -> None:
         """`may_have` gives the unstarted servers that could have gained a tool since they were listed."""
         self.gate, self.pipeline = gate, Pipeline(gate)
-        self.routes = Routes({}, self)
+        self.routes = Routes({}, {}, self)
         self._why_missing, self._may_have = why_missing, may_have
 
-    def publish(self, by_name: dict[str, Tool]) -> None:
-        """Each tool meets the gate afresh."""
-        self.routes = Routes(by_name, self)
+    def publish(self, by_name: dict[str, Tool], instructions: Mapping[str, str] | None = None) -> None:
+        """Each tool meets the gate afresh. `instructions` are the servers' own, by id."""
+        self.routes = Routes(by_name, instructions or {}, self)
 
     def find(self, name: str) -> Tool:
         """Raises why the tool is missing: its server's failure, or else UnknownToolError."""
@@ -82,6 +95,12 @@ class Registry:
         if call.name not in self.routes.by_name and (servers := self._may_have(call.name)):
             await start_for(call, _start_all(servers))
         return await self.pipeline.run(partial(self.find, call.name), call)
+
+
+def _cut(instructions: str) -> str:
+    if (excess := len(instructions) - _MAX_INSTRUCTION_CHARS) <= 0:
+        return instructions
+    return f"{instructions[:_MAX_INSTRUCTION_CHARS]}\n[truncated: the last {excess:,} characters are left out]"
 
 
 async def _start_all(servers: Sequence[Server]) -> None:

@@ -46,8 +46,8 @@ def command(
 ) -> None:
     """Let the servers of SOURCE start without asking, exactly as they are declared now.
 
-    Each is started once, to pin its tools. If its declaration, its grants or its code changes, ferrule asks again;
-    if a tool changes, that tool is withheld.
+    Each is started once, to pin its tools and instructions. If its declaration, its grants or its code changes,
+    ferrule asks again; a tool or instructions that change are withheld.
     """
     options = load_options(**host_options(flags))
     if (listing and revoke) or (as_json and not listing):
@@ -78,7 +78,7 @@ async def _trust(source: str, names: tuple[str, ...], flags: dict[str, Any]) -> 
     async def accept(withheld: Mapping[str, str]) -> bool:
         for name, difference in withheld.items():
             say(f"{name}: {difference}")
-        return await confirm("Trust these tools?")
+        return await confirm("Trust these changes?")
 
     # Some servers list more tools to a host that can answer their questions, and those need pins too.
     host, code = make_host(flags, approve=approve, elicit=questions.elicit), 0

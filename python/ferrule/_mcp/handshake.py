@@ -116,7 +116,7 @@ class Handshake:
             raise self._no_shared_version(offered) from None
         if MODERN not in as_list(result.get("supportedVersions")):
             return None
-        link.capabilities = as_dict(result.get("capabilities"))
+        link.introduce(result)
         return link
 
     async def _initialize(self, connection: Connection) -> Link:
@@ -125,7 +125,8 @@ class Handshake:
         result = (await link.request("initialize", greeting)).value()
         if result.get("protocolVersion") not in LEGACY:
             raise self._no_shared_version([result.get("protocolVersion")])
-        link.version, link.capabilities = result["protocolVersion"], as_dict(result.get("capabilities"))
+        link.version = result["protocolVersion"]
+        link.introduce(result)
         connection.notify({"jsonrpc": "2.0", "method": "notifications/initialized"})
         return link
 

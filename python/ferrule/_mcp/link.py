@@ -9,6 +9,7 @@ from typing import Any
 from ferrule._core import Connection, Failure, HttpFailure, Reply, Template
 from ferrule._mcp.resend import Remedy, remedy_for
 from ferrule._mcp.transport import Transport
+from ferrule._support.lenient import as_dict
 
 META = "io.modelcontextprotocol/"
 #: The members of a request's `_meta` that the host writes.
@@ -25,10 +26,17 @@ class Link:
     #: What every request carries in the modern era. Empty in the legacy one.
     meta: dict[str, Any]
     capabilities: dict[str, Any] = field(default_factory=dict)
+    #: What the server asks that a model be told about using it.
+    instructions: str = ""
 
     @property
     def modern(self) -> bool:
         return bool(self.meta)
+
+    def introduce(self, result: dict[str, Any]) -> None:
+        """Keep what the server says of itself, in its answer to `initialize` or `server/discover`."""
+        self.capabilities = as_dict(result.get("capabilities"))
+        self.instructions = text.strip() if isinstance(text := result.get("instructions"), str) else ""
 
     def call_template(self, method: str, params: dict[str, Any], meta: Mapping[str, Any] | None = None) -> Template:
         """For a caller's request, which has the declared timeout."""

@@ -22,6 +22,8 @@ class Listing:
     items: dict[str, bytes] = field(default_factory=dict)
     #: Why each unusable tool was left out.
     rejected: dict[str, str] = field(default_factory=dict)
+    #: The server's instructions for a model, which are stored and pinned along with its tools.
+    instructions: str = ""
 
 
 async def read_pages(

@@ -45,12 +45,15 @@ class StoredListing:
         self._is_suspect = content[:8] != _checksum(memoryview(content)[8:])
         if self._is_suspect:
             return None
-        declaration, names, rejected = loads(head[8:])
+        about, names, rejected = loads(head[8:])
+        declaration, instructions = (about, "") if isinstance(about, str) else about
         items = dict(zip(names, definitions, strict=True))
-        return Listing(items, rejected) if declaration == self._declaration else None
+        return Listing(items, rejected, instructions) if declaration == self._declaration else None
 
     def write(self, listing: Listing) -> None:
-        head = dumps([self._declaration, [*listing.items], listing.rejected])
+        # ferrule 0.1.0 may share the home. It takes the pair for another declaration, but would fail at a fourth item.
+        about = [self._declaration, listing.instructions] if listing.instructions else self._declaration
+        head = dumps([about, [*listing.items], listing.rejected])
         checksum = _checksum(body := _SEPARATOR.join([head, *listing.items.values()]))
         if self._is_suspect or checksum != _content(self._paths[0], len(checksum)):
             path = Path(self._paths[0])

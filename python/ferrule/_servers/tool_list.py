@@ -47,6 +47,7 @@ class ToolList:
             if not isinstance(error, RpcError) or ("tools" in link.capabilities and error.code != METHOD_NOT_FOUND):
                 raise error from None
             listing, ttls = Listing(), []
+        listing.instructions = link.instructions
         link.transport.listed(listing, link.modern)
         # 0 is what SDKs send by default, and says little of a server that announces its changes.
         announces = as_dict(link.capabilities.get("tools")).get("listChanged")

@@ -297,7 +297,8 @@ class Catalog:
         for group in groups:
             by_name.update(group)
         self._clashes = _drop_clashes(groups, by_name) if len(by_name) < sum(map(len, groups)) else []
-        self.registry.publish(by_name)
+        instructions = {name: entry.instructions for name, entry in self.entries.items() if entry.instructions}
+        self.registry.publish(by_name, instructions)
         known = (*(each for entry in self.entries.values() for each in entry.diagnostics), *self._local.diagnostics)
         authority = self._context.gate.authority
         if authority.blocks and self._loaded and not (self.closed or self._problems):

@@ -25,6 +25,7 @@ from ferrule._session.diagnostics import Diagnostic
 from ferrule._support import background
 from ferrule._tools.mcp import McpTool, is_same
 from ferrule._tools.resources import ServerMethod
+from ferrule._trust.pins import INSTRUCTIONS
 from ferrule._trust.store import TrustStore
 from ferrule.errors import ConnectError, DeclarationError, DeniedError, FerruleError, ProtocolError
 
@@ -53,6 +54,10 @@ class Entry:
         self.diagnostics: list[Diagnostic] = []
         #: How each tool that is not offered differs from its pin.
         self.withheld: dict[str, str] = {}
+        #: What a model may be told of the server. Empty while they are withheld.
+        self.instructions = ""
+        #: How its instructions differ from their pin, if they do.
+        self.withheld_instructions: str | None = None
         self.admission = Admission(spec, terms, context)
         self._context = context
         self._reporter = context.gate.reporter
@@ -110,7 +115,7 @@ class Entry:
         try:
             await self.server.outcome_of(start)
             if self.admission.should_store:
-                self.remember(self.selected())
+                self.remember(self.selected(), self.server.tools.listing.instructions)
         except FerruleError as error:
             if self.status in (Status.NEW, Status.READY):
                 # The supervisor reports a start that fails.
@@ -121,10 +126,10 @@ class Entry:
             self._become_ready()
             self._stored.write(self.server.tools.listing)
 
-    def remember(self, definitions: dict[str, bytes]) -> None:
-        """Store the approval, and pin these tools."""
+    def remember(self, definitions: dict[str, bytes], instructions: str) -> None:
+        """Store the approval, and pin these tools and instructions."""
         assert self.admission.trust is not None
-        self.admission.trust.remember(definitions)
+        self.admission.trust.remember(definitions, instructions)
         self.admission.rests_on_trust = True
         self._reporter.report("trusted", self.spec.id)
 
@@ -164,7 +169,7 @@ class Entry:
     def _fail(self, error: FerruleError, *, report: bool = True) -> None:
         self.status = Status.DENIED if isinstance(error, DeniedError) else Status.FAILED
         self._failed_at = self._context.clock()
-        self.tools, self.withheld = {}, {}
+        self.tools, self.withheld, self.withheld_instructions = {}, {}, None
         self.diagnostics = [Diagnostic(self.spec.id, error.with_traceback(None))]
         if report:
             self._reporter.failure(self.spec.id, error)
@@ -196,10 +201,7 @@ class Entry:
         reported, self.withheld = self.withheld, trust.unpinned(definitions) if trust else {}
         for name, difference in self.withheld.items():
             del definitions[name]
-            assert trust is not None
-            # A dict cannot be named on a command line, but the folder that it was opened in can.
-            fix = f"{trust.command}` again" if self.spec.path else f"ferrule trust --revoke . {server}`"
-            error = DeniedError(f"{name} is withheld until you run `{fix}: {difference}", server=server)
+            error = self._withholding(f"{name} is", difference)
             self.diagnostics.append(Diagnostic(server, error, name))
             if reported.get(name) != difference:
                 self._reporter.report("withheld", server, name)
@@ -207,6 +209,26 @@ class Entry:
         # A tool that is unchanged stays the same object, and so keeps its approval.
         tools |= {name: old for name, old in self.tools.items() if name in tools and is_same(old, definitions[name])}
         self.tools = tools
+        self._offer_instructions()
+
+    def _offer_instructions(self) -> None:
+        instructions, trust = self.server.tools.listing.instructions, self.admission.trust
+        difference = trust.unpinned_instructions(instructions) if trust else None
+        reported, self.withheld_instructions = self.withheld_instructions, difference
+        self.instructions = "" if difference else instructions
+        if difference:
+            # They can run to pages, and every command prints this. `ferrule trust` shows the whole diff.
+            error = self._withholding("its instructions for the model are", difference.partition("\n")[0])
+            self.diagnostics.append(Diagnostic(self.spec.id, error, INSTRUCTIONS, is_missing=False))
+            if reported != difference:
+                self._reporter.report("withheld", self.spec.id)
+
+    def _withholding(self, subject: str, difference: str) -> DeniedError:
+        server, trust = self.spec.id, self.admission.trust
+        assert trust is not None
+        # A dict cannot be named on a command line, but the folder that it was opened in can.
+        fix = f"{trust.command}` again" if self.spec.path else f"ferrule trust --revoke . {server}`"
+        return DeniedError(f"{subject} withheld until you run `{fix}: {difference}", server=server)
 
 
 def _transport_class(spec: ServerSpec) -> type[Transport]:

@@ -19,16 +19,19 @@ from ferrule.errors import DeniedError, UsageError
 async def trust(
     backend: Backend, spec: ServerSpec, declared: Declarations, accept: Callable[[Mapping[str, str]], Awaitable[bool]]
 ) -> list[str]:
-    """Returns the tools that were pinned. `accept` is shown how any have changed since they last were."""
+    """Returns the tools that were pinned. `accept` is shown how they, or the instructions, differ from their pins."""
     async with backend.admitted(spec, declared, consented=False) as entry:
         await entry.connect()
         if entry.status is not Status.READY:
             raise entry.diagnostics[0].error
         # What is pinned is what was shown, whatever the server lists while the question is open.
-        tools = entry.selected()
-        if entry.withheld and not await accept(dict(entry.withheld)):
-            raise DeniedError("its changed tools stay withheld", server=spec.id)
-        entry.remember(tools)
+        tools, instructions, changes = entry.selected(), entry.server.tools.listing.instructions, dict(entry.withheld)
+        if entry.withheld_instructions:
+            changes["its instructions for the model"] = entry.withheld_instructions
+        if changes and not await accept(changes):
+            withheld = "changed tools" if entry.withheld else "instructions"
+            raise DeniedError(f"its {withheld} stay withheld", server=spec.id)
+        entry.remember(tools, instructions)
         return list(tools)
 
 

@@ -37,6 +37,8 @@ class TrustRecord:
     #: What became known only when variables were expanded.
     resolved: Facts = field(default_factory=dict)
     tools: Facts = field(default_factory=dict)
+    #: Empty if the server had none, or if ferrule 0.1.0 made it.
+    instructions: Facts = field(default_factory=dict)
     #: False if ferrule 0.1.0 made it, when an approval entry could name a tool only in full.
     binds_entries: bool = True
 
@@ -91,7 +93,7 @@ class TrustStore:
 def read(path: str | Path) -> TrustRecord | None:
     try:
         with open(path, "rb") as file:
-            data = {"binds_entries": False} | json.load(file)
+            data = {"binds_entries": False, "instructions": {}} | json.load(file)
         if data["version"] > VERSION:
             raise DeclarationError([Problem("a newer ferrule wrote this record; upgrade, or delete it", Path(path))])
         return TrustRecord(

@@ -21,7 +21,7 @@ from ferrule._trust import store as trust_store
 from ferrule._trust.code import files_run, may_run_files
 from ferrule._trust.digests import file_digest
 from ferrule._trust.facts import OTHER_ENTRY, Fact, Facts, differences, plain, server_facts
-from ferrule._trust.pins import Definitions, tool_diff, tool_facts
+from ferrule._trust.pins import INSTRUCTIONS, Definitions, instruction_facts, instructions_diff, tool_diff, tool_facts
 from ferrule._trust.store import TrustRecord, TrustStore
 from ferrule.errors import FerruleError, UsageError
 
@@ -124,7 +124,15 @@ class Trust:
             if name not in record.tools or record.tools[name].exact != fact.exact
         }
 
-    def remember(self, definitions: Definitions) -> None:
+    def unpinned_instructions(self, instructions: str) -> str | None:
+        """How they differ from those in the record, if they do."""
+        if (record := self._record) is None or not instructions:
+            return None
+        pinned = record.instructions.get(INSTRUCTIONS)
+        offered = record.sealed(instruction_facts(instructions))[INSTRUCTIONS]
+        return None if pinned and pinned.exact == offered.exact else instructions_diff(pinned, offered)
+
+    def remember(self, definitions: Definitions, instructions: str) -> None:
         if self._obstacle is not None:
             raise self._obstacle
         store, spec = self._store, self._spec
@@ -140,8 +148,13 @@ class Trust:
         def kept(facts: Facts) -> Facts:
             return {name: Fact(scrub(shown), digest) for name, (shown, digest) in record.sealed(facts).items()}
 
-        tools = kept(tool_facts(definitions))
-        record = replace(record, declared=kept(self.declared), resolved=kept(self.resolved), tools=tools)
+        record = replace(
+            record,
+            declared=kept(self.declared),
+            resolved=kept(self.resolved),
+            tools=kept(tool_facts(definitions)),
+            instructions=kept(instruction_facts(instructions)),
+        )
         trust_store.write(self._path, record)
         self.reload()
 
