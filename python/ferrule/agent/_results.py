@@ -14,7 +14,7 @@ from ferrule._mcp.repetition import addition, without_binary
 from ferrule._mcp.results import ToolResult, check_schema
 from ferrule._support.lenient import from_base64
 from ferrule.agent._messages import Image, Message, ToolCall, has_redaction
-from ferrule.errors import FerruleError, RpcError, UnknownToolError
+from ferrule.errors import DeniedError, FerruleError, RpcError, UnknownToolError
 
 # The four types that both APIs take, and the stricter one's limits.
 _IMAGE_TYPES = re.compile(
@@ -53,7 +53,9 @@ async def make_call(send: Send, registry: Registry, call: ToolCall, max_chars: i
     try:
         result = await send(name, arguments)
     except FerruleError as error:
-        return Outcome(_text_message(call, error.message, max_chars, is_error=True), error=error)
+        # A denial's further lines are for the operator: they can quote a definition that nobody has approved.
+        reason = error.message.partition("\n")[0] if isinstance(error, DeniedError) else error.message
+        return Outcome(_text_message(call, reason, max_chars, is_error=True), error=error)
     await check_schema(result)
     text, images = model_view(result)
     clean = scrub(text)
