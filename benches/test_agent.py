@@ -8,7 +8,7 @@ import ferrule
 import servers
 from ferrule._config.options import Endpoint, HostOptions
 from ferrule._core import dumps, loads
-from ferrule.agent._openai import OpenAIProvider
+from ferrule.agent._apis.chat import ChatProvider
 
 RUNS = 100
 CALL = {"id": "call_1", "type": "function", "function": {"name": "s__echo", "arguments": '{"text":"hello"}'}}
@@ -21,7 +21,7 @@ pytestmark = pytest.mark.benchmark(max_time=0.5, min_rounds=3)
 tool_counts = pytest.mark.parametrize("tools", [10, 100, 1000])
 
 
-class Unsent(OpenAIProvider):
+class Unsent(ChatProvider):
     """Builds each request and parses a reply, with no bytes sent in between."""
 
     async def complete(self, request):
@@ -50,7 +50,7 @@ def time_runs(benchmark, folder, tools, **options):
 
 @tool_counts
 def test_100_runs_without_sending(benchmark, tmp_path, tools):
-    provider = Unsent(Endpoint(base_url="http://127.0.0.1/v1"), "m", {}, HostOptions(home=tmp_path))
+    provider = Unsent(Endpoint(base_url="http://127.0.0.1/v1"), "m", HostOptions(home=tmp_path))
     time_runs(benchmark, tmp_path, tools, provider=provider)
 
 

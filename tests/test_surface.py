@@ -13,8 +13,9 @@ import pytest
 
 import ferrule
 from ferrule._config.options import HostOptions, OptionKeywords
-from ferrule.agent._loop import Agent, RunOptions
-from ferrule.batch._batch import BatchOptions
+from ferrule.agent._run import RunOptions, run_turn
+from ferrule.agent._task import TaskOptions
+from ferrule.batch._batch import _TASK, BatchOptions
 from ferrule.batch._settings import Settings
 from support import ROOT, config, puppet, write
 
@@ -23,8 +24,9 @@ EXPORTS = {
         EgressError Elicitation Event FerruleError Host LoginRequiredError MissingExtraError ModelError Options Progress
         ProtocolError RpcError ServerLostError Session SyncSession Tool ToolResult UnknownToolError UsageError
         __version__ approve_all connect connect_sync literal""",
-    "ferrule.agent": """Answer BadKeyError Completion ContextFullError Image ImageRefusedError Message
-        ModelUnavailableError Provider RateLimitedError Request RunEvent StepLimitError ToolCall Usage""",
+    "ferrule.agent": """Answer BadKeyError Completion ContextFullError Image ImageRefusedError InvalidOutputError
+        Message ModelUnavailableError Provider RateLimitedError ReasoningRefusedError Request RunEvent StepLimitError
+        ToolCall TooManyToolsError Usage""",
     "ferrule.batch": "Batch BatchStoppedError Record Summary",
     "ferrule.bench": "Baseline Bench Call Report Threshold read_scenario to_html",
     "ferrule.review": "Change Move Review live_source promote review rollback",
@@ -61,11 +63,10 @@ def test_every_public_member_is_in_the_manual():
 
 def test_the_typed_options_are_the_real_ones():
     assert {*OptionKeywords.__annotations__, "provider"} == {each.name for each in fields(HostOptions)}
-    assert BatchOptions.__optional_keys__ - ferrule.Options.__optional_keys__ == {
-        each.name for each in fields(Settings)
-    }
-    keywords = (each for each in inspect.signature(Agent.run).parameters.values() if each.kind is each.KEYWORD_ONLY)
-    assert RunOptions.__optional_keys__ == {each.name for each in keywords}
+    settings = {each.name for each in fields(Settings)} - {"task"}
+    assert BatchOptions.__optional_keys__ - ferrule.Options.__optional_keys__ == {*settings, *_TASK}
+    keywords = (each for each in inspect.signature(run_turn).parameters.values() if each.kind is each.KEYWORD_ONLY)
+    assert RunOptions.__optional_keys__ - TaskOptions.__optional_keys__ == {each.name for each in keywords}
 
 
 def test_mypy_finds_each_misspelling_and_nothing_else(tmp_path):
@@ -83,6 +84,9 @@ async def main() -> str:
     async with ferrule.connect("a", lazy=True, idle_seconds=5, limits={"max_tools": 5}) as session:
         await session.call("t", timout=1)  # wrong
         await session.run("go", histroy=[])  # wrong
+        (await session.run("go", output_type=int)).output.upper()  # wrong
+        (await session.run("go", output_type=list[int], tools=session.tools, system="a")).output.append(1)
+        (await session.run(messages=[{"role": "system"}], output_schema={})).output["any"]
         await session.read_resource("s", "u", mata={})  # wrong
         return (await session.call("t", {"a": 1}, meta={"b": 2})).text + (await session.run("go", stream=False)).output
 """
@@ -96,7 +100,7 @@ async def main() -> str:
     ]
     printed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
     wrong = [number for number, line in enumerate(program.split("\n"), 1) if line.endswith("# wrong")]
-    assert list(map(int, re.findall(r"user\.py:(\d+): error", printed))) == wrong, printed
+    assert sorted(set(map(int, re.findall(r"user\.py:(\d+): error", printed)))) == wrong, printed
 
 
 async def test_a_session_can_be_mocked():

@@ -10,7 +10,12 @@ def no_real_endpoints(monkeypatch):
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
 
 
-@pytest.fixture(params=["openai", "anthropic"])
+@pytest.fixture(autouse=True)
+def no_waiting(monkeypatch):
+    monkeypatch.setattr("ferrule.agent._recovery._FIRST_WAIT", 0.001)
+
+
+@pytest.fixture(params=["openai", "openai-responses", "anthropic"])
 def model(request):
     with ModelServer(request.param) as server:
         yield server

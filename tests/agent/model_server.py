@@ -1,10 +1,11 @@
-"""A model endpoint for both APIs that replays a script, and refuses what the real ones refuse.
+"""A model endpoint for each API that replays a script, and refuses what the real ones refuse.
 
 Shapes are checked against the official SDKs' own request types. The rules that types cannot say are written out.
 """
 
 import base64
 import functools
+import hashlib
 import json
 import re
 import threading
@@ -17,6 +18,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 KEY = "sk-test-0123456789"
 PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
+UNBOUND = "Invalid `signature` in `thinking` block. The block is bound to a different conversation."
 MAGIC = {"image/png": b"\x89PNG", "image/jpeg": b"\xff\xd8\xff", "image/gif": b"GIF8", "image/webp": b"RIFF"}
 
 
@@ -64,6 +66,10 @@ def sdk_validator(api, stream):
         from openai.types.chat import completion_create_params as module
 
         name = "CompletionCreateParams"
+    elif api == "openai-responses":
+        from openai.types.responses import response_create_params as module
+
+        name = "ResponseCreateParams"
     else:
         from anthropic.types import message_create_params as module
 
@@ -102,6 +108,11 @@ def check_image(media_type, data):
     need(base64.b64decode(data, validate=True).startswith(MAGIC[media_type]), "data does not match its media type")
 
 
+def check_image_url(url):
+    if not url.startswith("https://"):
+        check_image(*url.removeprefix("data:").split(";base64,"))
+
+
 def check_openai(body):
     need("tools" not in body or body["tools"], "Invalid 'tools': empty array")
     need(len(body.get("tools", ())) <= 128, "Invalid 'tools': array too long. Expected maximum length 128")
@@ -110,6 +121,9 @@ def check_openai(body):
     for tool in body.get("tools", ()):
         check_tool(tool["function"]["name"], tool["function"]["parameters"])
         check_complete(tool["function"]["parameters"])
+    roles = [message["role"] for message in body["messages"] if message["role"] != "system"]
+    for before, role in zip(["assistant", *roles], roles, strict=False):
+        need(role == "tool" or (role == "user") == (before == "assistant"), f"Unexpected role {role} after {before}")
     waiting = []
     for message in body["messages"]:
         if message["role"] == "tool":
@@ -119,13 +133,48 @@ def check_openai(body):
         need(not waiting, "tool_calls must be followed by tool messages")
         waiting = [call["id"] for call in message.get("tool_calls", ())]
         need(len(set(waiting)) == len(waiting), "duplicate call id")
-        need(waiting or message["content"] is not None, "content: expected a string, got null")
+        need(waiting or message["content"], "a message must have content or tool_calls")
         for call in message.get("tool_calls", ()):
+            need(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", call["function"]["name"]), "invalid function name")
             json.loads(call["function"]["arguments"])
         for part in message["content"] if isinstance(message["content"], list) else ():
             if part["type"] == "image_url":
-                check_image(*part["image_url"]["url"].removeprefix("data:").split(";base64,"))
+                check_image_url(part["image_url"]["url"])
     need(not waiting, "tool_calls must be followed by tool messages")
+
+
+def check_responses(body):
+    need(body["store"] is False, "this organisation keeps no responses")
+    need("tools" in body or "tool_choice" not in body, "only allowed with tools")
+    for tool in body.get("tools", ()):
+        check_tool(tool["name"], tool["parameters"])
+        check_complete(tool["parameters"])
+    waiting, seen, items = [], [], body["input"]
+    for item, following in zip(items, [*items[1:], {}], strict=True):
+        if (kind := item.get("type")) == "reasoning":
+            need(item.get("encrypted_content"), f"Item with id '{item['id']}' not found.")
+            led_somewhere = following.get("type") in ("message", "function_call")
+            need(led_somewhere, f"Item '{item['id']}' of type 'reasoning' was provided without its following item.")
+        elif kind == "function_call":
+            need(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", item["name"]), "invalid function name")
+            need(item["call_id"] not in seen and len(item["call_id"]) <= 64, "invalid call_id")
+            json.loads(item["arguments"])
+            waiting.append(item["call_id"])
+            seen.append(item["call_id"])
+        elif kind == "function_call_output":
+            need(item["call_id"] in waiting, "No tool call found for function call output")
+            waiting.remove(item["call_id"])
+        for part in parts if isinstance(parts := item.get("output", item.get("content")), list) else ():
+            if part["type"] == "input_image":
+                check_image_url(part["image_url"])
+    need(not waiting, "No tool output found for function call")
+
+
+def signature(body, position):
+    """Thinking is bound to the instructions, the tools and the messages before it, but not to cache marks."""
+    tools = [{key: value for key, value in tool.items() if key != "cache_control"} for tool in body.get("tools", ())]
+    prefix = [body.get("system"), tools, body["messages"][:position]]
+    return hashlib.sha256(json.dumps(prefix).encode()).hexdigest()
 
 
 def check_anthropic(body):
@@ -136,7 +185,7 @@ def check_anthropic(body):
         need(all(re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", name) for name in names), "invalid property key")
     need(body["messages"][0]["role"] == body["messages"][-1]["role"] == "user", "must start and end with the user")
     waiting, seen = [], []
-    for message in body["messages"]:
+    for position, message in enumerate(body["messages"]):
         blocks = message["content"]
         need(blocks, "messages must have non-empty content")
         blocks = [{"type": "text", "text": blocks}] if isinstance(blocks, str) else blocks
@@ -147,11 +196,12 @@ def check_anthropic(body):
         seen += waiting
         need(len(set(seen)) == len(seen), "tool_use ids must be unique")
         need(all(re.fullmatch(r"[A-Za-z0-9_-]+", each) for each in waiting), "invalid tool_use id")
-        if waiting and "thinking" in body:
-            need(blocks[0].get("signature") == "signed", "expected a signed thinking block before tool_use")
+        for block in blocks:
+            need(block["type"] != "tool_use" or re.fullmatch(r"[A-Za-z0-9_-]{1,64}", block["name"]), "invalid name")
+            need(block["type"] != "thinking" or block["signature"] == signature(body, position), UNBOUND)
         for block in blocks + [inner for result in results for inner in result["content"]]:
             need(block["type"] != "text" or block["text"].strip(), "text blocks must contain non-whitespace text")
-            if block["type"] == "image":
+            if block["type"] == "image" and block["source"]["type"] == "base64":
                 check_image(block["source"]["media_type"], block["source"]["data"])
 
 
@@ -159,7 +209,7 @@ def pieces(text):
     return [text[start : start + 3] for start in range(0, len(text), 3)]
 
 
-def openai_reply(say, turn):
+def openai_reply(say, turn, body):
     """The whole reply, and the same as events, with None where a stream is held."""
     calls = [
         {"id": f"call_{turn}_{n}", "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
@@ -184,8 +234,45 @@ def openai_reply(say, turn):
     return head | {"object": "chat.completion", "choices": [choice], "usage": usage}, events
 
 
-def anthropic_reply(say, turn):
-    blocks = [{"type": "thinking", "thinking": say.thinking, "signature": "signed"}] if say.thinking else []
+def responses_reply(say, turn, body):
+    items = [{"id": f"rs_{turn}", "type": "reasoning", "summary": []}] if say.thinking else []
+    if items and "reasoning.encrypted_content" in body.get("include", ()):
+        items[0]["encrypted_content"] = base64.b64encode(say.thinking.encode()).decode()
+    if say.text:
+        part = {"type": "output_text", "text": say.text, "annotations": [], "logprobs": []}
+        phase = "commentary" if say.calls else "final_answer"
+        message = {"type": "message", "role": "assistant", "status": "completed", "phase": phase}
+        items.append({"id": f"msg_{turn}", "content": [part], **message})
+    for n, (name, arguments) in enumerate(say.calls):
+        call = {"call_id": f"call_{turn}_{n}", "name": name, "arguments": json.dumps(arguments)}
+        items.append({"id": f"fc_{turn}_{n}", "type": "function_call", "status": "completed", **call})
+    head = {"id": "resp_1", "object": "response", "created_at": 1, "model": "m", "error": None, "output": []}
+    head |= {"parallel_tool_calls": True, "tool_choice": "auto", "tools": [], "status": "in_progress"}
+    usage = {"input_tokens": 11, "output_tokens": 7, "total_tokens": 18}
+    usage |= {"input_tokens_details": {"cached_tokens": 6, "cache_write_tokens": 0}}
+    whole = head | {"output": items, "usage": usage | {"output_tokens_details": {"reasoning_tokens": 0}}}
+    whole["status"] = "incomplete" if say.cut else "completed"
+    whole["incomplete_details"] = {"reason": "max_output_tokens"} if say.cut else None
+    events = [{"type": "response.created", "response": head}]
+    for index, item in enumerate(items):
+        at = {"output_index": index, "item_id": item["id"]}
+        empty = {"message": {"content": []}, "function_call": {"arguments": ""}}.get(item["type"], {})
+        events.append({"type": "response.output_item.added", "output_index": index, "item": item | empty})
+        if item["type"] == "message":
+            at |= {"content_index": 0}
+            events.append({"type": "response.content_part.added", "part": part | {"text": ""}, **at})
+            kind = {"type": "response.output_text.delta", "logprobs": []}
+            events += (kind | at | {"delta": piece} for piece in pieces(say.text))
+        for piece in pieces(item.get("arguments", "")):
+            events.append({"type": "response.function_call_arguments.delta", "delta": piece, **at})
+        events.append({"type": "response.output_item.done", "output_index": index, "item": item})
+    events += [None, {"type": f"response.{whole['status']}", "response": whole}]
+    return whole, [event and event | {"sequence_number": n} for n, event in enumerate(events)]
+
+
+def anthropic_reply(say, turn, body):
+    signed = signature(body, len(body["messages"]))
+    blocks = [{"type": "thinking", "thinking": say.thinking, "signature": signed}] if say.thinking else []
     blocks += [{"type": "text", "text": say.text}] if say.text else []
     for n, (name, arguments) in enumerate(say.calls):
         blocks.append({"type": "tool_use", "id": f"toolu_{turn}_{n}", "name": name, "input": arguments})
@@ -209,6 +296,14 @@ def anthropic_reply(say, turn):
     return head | stop | {"content": blocks, "usage": usage | {"output_tokens": 7}}, events
 
 
+#: Each API's path, its rules and its replies.
+APIS = {
+    "openai": ("/v1/chat/completions", check_openai, openai_reply),
+    "openai-responses": ("/v1/responses", check_responses, responses_reply),
+    "anthropic": ("/v1/messages", check_anthropic, anthropic_reply),
+}
+
+
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -218,10 +313,10 @@ class Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])).decode())
         server.requests.append(body)
         server.heads.append((self.path, {name.lower(): value for name, value in self.headers.items()}))
-        step = self.refusal(body) or server.script.pop(0)
+        step = self.refusal(body) or server.refuses(body) or server.script.pop(0)
         if isinstance(step, Raw):
             return self.send(step)
-        whole, events = (openai_reply if server.api == "openai" else anthropic_reply)(step, len(server.requests))
+        whole, events = APIS[server.api][2](step, len(server.requests), body)
         if not body.get("stream"):
             return self.send(Raw(200, whole))
         self.send_response(200)
@@ -236,20 +331,23 @@ class Handler(BaseHTTPRequestHandler):
         return self.wfile.write(b"data: [DONE]\n\n" if server.api == "openai" else b"")
 
     def refusal(self, body):
-        openai = self.server.api == "openai"
-        if self.path.partition("?")[0] != ("/v1/chat/completions" if openai else "/v1/messages"):
+        path, check, _ = APIS[self.server.api]
+        if self.path.partition("?")[0] != path:
             return error(404, "not found")
         given = self.headers["authorization"]
         if self.server.key and given != f"Bearer {self.server.key}":
             return error(401, f"Incorrect API key provided: {given}")
         try:
-            need(openai or self.headers["anthropic-version"], "anthropic-version: header is required")
+            version = self.headers["anthropic-version"]
+            need(version or self.server.api != "anthropic", "anthropic-version: header is required")
+            if version == "2023-06-01":  # the SDK's types are those of the version after it
+                body = {key: value for key, value in body.items() if key not in ("temperature", "top_p", "top_k")}
             json.dumps(body, ensure_ascii=False, allow_nan=False).encode()
             if self.server.strict:
                 sdk_validator(self.server.api, bool(body.get("stream"))).validate([body])
-                (check_openai if openai else check_anthropic)(body)
+                check(body)
         except (Refused, ValueError, jsonschema.ValidationError) as reason:
-            return error(400, str(reason), type="invalid_request_error")
+            return error(400, getattr(reason, "message", str(reason)), type="invalid_request_error")
         return None
 
     def send(self, raw):
@@ -268,9 +366,16 @@ class ModelServer(ThreadingHTTPServer):
     def __init__(self, api, key=KEY):
         super().__init__(("127.0.0.1", 0), Handler)
         self.api, self.key, self.strict = api, key, True
+        self.vendor = api.partition("-")[0].upper()
         self.script, self.requests, self.heads = [], [], []
-        self.url = f"http://127.0.0.1:{self.server_port}" + ("/v1" if api == "openai" else "")
+        #: A test's own rule: from a request's body to an error, or to None.
+        self.refuses = lambda body: None
+        self.url = f"http://127.0.0.1:{self.server_port}" + ("" if api == "anthropic" else "/v1")
         self.options = {"provider": api, "model": "m", "base_url": self.url, "api_key": key}
+
+    def sent(self, number=-1):
+        """The conversation in one request."""
+        return self.requests[number].get("messages") or self.requests[number]["input"]
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()

@@ -124,7 +124,7 @@ def test_ctrl_c_stops_a_stream_then_a_call_and_then_leaves(terminal, local_model
     chat.press("and now?\r")
     chat.see("Still here")
     messages = local_model.requests[-1]["messages"]
-    assert [message["role"] for message in messages] == ["user", "assistant", "tool", "user", "assistant", "tool"]
+    assert " ".join(message["role"] for message in messages) == "user assistant tool assistant user assistant tool"
     assert "interrupted" in messages[2]["content"] and "notifications/cancelled" in messages[-1]["content"]
     chat.press("\x03")
     assert chat.status() == 130

@@ -7,13 +7,7 @@ import pytest
 import ferrule
 from agent.model_server import Raw, Say, sse
 from ferrule.agent import ModelUnavailableError
-from ferrule.agent import _loop as loop
 from support import config
-
-
-@pytest.fixture(autouse=True)
-def no_waiting(monkeypatch):
-    monkeypatch.setattr(loop, "_FIRST_WAIT", 0.001)
 
 
 def says(content, reason, tokens=0, **more):

@@ -174,8 +174,8 @@ async def async_watcher(event):
     [
         ({"history": "hello"}, "not str"),
         ({"history": Answer()}, "not Answer"),
-        ({"history": [{"role": "assistant", "content": None}]}, r"history\[0\].*`content`"),
-        ({"history": [{"role": "system", "content": "a"}]}, "`role`"),
+        ({"history": [{"role": "assistant"}]}, r"history\[0\].*`content`"),
+        ({"history": [{"role": "human", "content": "a"}]}, "`role`"),
         ({"history": [{"role": "tool", "content": "a"}]}, "`tool_call_id`"),
         ({"history": [{"role": "assistant", "content": "", "tool_calls": [{"id": "a", "function": {}}]}]}, "`name`"),
         ({"watch": async_watcher}, "plain function"),
@@ -224,7 +224,7 @@ def test_run_prints_only_the_answer_and_imports_nothing_heavy():
     assert (done.returncode, done.stdout) == (0, "42\n")
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "ferrule.agent._fake" in imported
-    assert not imported & {"pydantic", "rich", "prompt_toolkit", "sqlite3", "ferrule.agent._remote"}
+    assert not imported & {"pydantic", "rich", "prompt_toolkit", "sqlite3", "ferrule.agent._apis.remote"}
 
 
 def test_the_fake_provider_is_never_chosen_silently(tmp_path, local_model):

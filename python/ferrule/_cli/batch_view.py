@@ -11,7 +11,7 @@ from datetime import timedelta
 from time import monotonic
 
 from ferrule._cli.output import counted, say
-from ferrule._cli.progress import one_line
+from ferrule._cli.run_view import one_line
 from ferrule.batch import Summary
 from ferrule.batch._records import RETRIED_KINDS
 
@@ -58,6 +58,8 @@ def closing_lines(summary: Summary, output: str, *, shares_all: bool) -> Iterato
         yield f"  {pace}; {summary.input_tokens:,} tokens in, {summary.output_tokens:,} out"
     for finish, count in summary.incomplete.most_common():
         yield f"  {counted(count, 'answer')} not whole (finish: {one_line(finish)})"
+    if summary.noticed:
+        yield f"  {counted(summary.noticed, 'row')} with notices, first: {one_line(summary.first_notice, lines=3)}"
     for kind, count in summary.errors.most_common():
         yield f"  {counted(count, f'{kind} error')}, first: {one_line(summary.examples[kind])}"
     if summary.remaining:

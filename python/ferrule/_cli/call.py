@@ -14,7 +14,8 @@ from ferrule._cli.common import host_flags, model_flags, opened, source_argument
 from ferrule._cli.output import say, show, show_json
 from ferrule._cli.parts import save_option, save_or_mention
 from ferrule._cli.values import json_arguments, split_pairs, typed
-from ferrule._mcp.results import ToolResult, repeats
+from ferrule._mcp.repetition import repeats
+from ferrule._mcp.results import ToolResult
 from ferrule._session.session import backend_of
 from ferrule._support.lenient import as_dict
 

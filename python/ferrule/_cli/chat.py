@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Coroutine
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import click
@@ -16,8 +17,8 @@ from ferrule._cli.chat_input import line_reader
 from ferrule._cli.common import host_flags, host_options, model_flags, opened, source_argument
 from ferrule._cli.conversations import Conversation, Store
 from ferrule._cli.output import counted, exit_code, say, show
-from ferrule._cli.progress import RunView, one_line
 from ferrule._cli.questions import at_terminal
+from ferrule._cli.run_view import RunView, one_line
 from ferrule._config.options import load_options
 from ferrule._session.diagnostics import notice
 from ferrule._session.session import Session, backend_of
@@ -52,7 +53,9 @@ Examples:
 @host_flags
 def command(source: str, resume: str | None, **flags: Any) -> None:
     """Talk to the agent. Conversations are saved as they go; /help lists the commands."""
-    with closing(Store(load_options(**host_options(flags)).home, source)) as store:
+    options = load_options(**host_options(flags))
+    flags["trim"] = options.trim is not False
+    with closing(Store(options.home, source)) as store:
         chat = _Chat(store)
 
         async def talk() -> None:
@@ -138,14 +141,17 @@ class _Chat:
         await self._refresh()
         session, before = self._session, len(conversation.messages)
         try:
-            await backend_of(session).agent.run(
-                session.call, prompt, history=conversation.messages, watch=watch, into=answer
-            )
+            send = partial(self._view.call, session)
+            await backend_of(session).run(send, prompt, messages=conversation.messages, watch=watch, into=answer)
         except FerruleError:
             # The model never accepted the prompt, perhaps for its size. Left in, it would fail every later turn.
             if len(conversation.messages) == before + 1:
                 self._store.retract(conversation)
             raise
+        finally:
+            # What was left out stays out, once that has helped.
+            if answer.notices and answer.steps:
+                self._store.rewrite(conversation, answer.messages)
         self._view.finish(answer)
 
     async def _refresh(self) -> None:

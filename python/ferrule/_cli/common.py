@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def _flags(*options: Callable[[F], F]) -> Callable[[F], F]:
+def flag_group(*options: Callable[[F], F]) -> Callable[[F], F]:
     def add(function: F) -> F:
         for option in reversed(options):
             function = option(function)
@@ -36,7 +36,7 @@ WHERE_SERVERS_ARE = (
 source_argument = click.argument("source", type=click.Path())
 
 #: The command receives these as `**flags`, to pass on to `opened`, `make_host` or `host_options`.
-host_flags = _flags(
+host_flags = flag_group(
     click.option("--yes", "-y", is_flag=True, help="Answer approval prompts. Grants nothing; overrides no deny."),
     click.option("--live", is_flag=True, help="Use the promoted Git revision, not the working tree."),
     click.option("--workspace", type=click.Path(), help="Where servers run. Default: the current directory."),
@@ -52,10 +52,25 @@ host_flags = _flags(
     click.option("--idle-seconds", type=float, metavar="N", help="Stop a server that has had no call for this long."),
     click.option("--limit", multiple=True, metavar="NAME=N", help="Set a limit, such as max_steps=20."),
 )
-model_flags = _flags(
-    click.option("--provider", help="openai, anthropic, fake, or a name from config.yaml."),
+model_flags = flag_group(
+    click.option(
+        "--provider",
+        help="openai[-responses|-chat], anthropic, pydantic-ai, fake, or a configured name.",
+    ),
     click.option("--model", help="The model's name."),
     click.option("--base-url", metavar="URL", help="The model endpoint, such as http://localhost:11434/v1."),
+    click.option("--extra-body", metavar="JSON", help="Further fields for each request to the model."),
+    click.option("--extra-header", multiple=True, metavar="NAME:VALUE", help="A further header for the model."),
+    click.option(
+        "--tool-search",
+        type=click.Choice(["auto", "always", "never"]),
+        help="Give the model a tool to search with, instead of every tool. Default: auto, if there are too many.",
+    ),
+    click.option(
+        "--trim/--no-trim",
+        default=None,
+        help="Leave out the oldest results and images when the context is full. Default: only in chat.",
+    ),
     click.option("--fake-script", type=click.Path(), help="Replay this script instead of asking a model."),
 )
 
@@ -69,6 +84,15 @@ def host_options(flags: dict[str, Any]) -> dict[str, Any]:
         entries, options["resolve"] = options["resolve"], {}
         for name, addresses in map(_resolution, entries):
             options["resolve"].setdefault(name, []).extend(addresses.split(","))
+    if "extra_body" in options:
+        from ferrule._cli.values import typed
+
+        options["extra_body"] = typed("--extra-body", options["extra_body"], {"type": "object"})
+    if "extra_header" in options:
+        headers = [header.partition(":") for header in options.pop("extra_header")]
+        if not all(colon for _, colon, _ in headers):
+            raise UsageError("--extra-header takes NAME:VALUE")
+        options["extra_headers"] = {name.strip(): value.strip() for name, _, value in headers}
     if "limit" in options:
         pairs = (limit.partition("=") for limit in options.pop("limit"))
         options["limits"] = {name: int(value) if value.isdecimal() else value for name, _, value in pairs}

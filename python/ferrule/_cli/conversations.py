@@ -65,17 +65,10 @@ class Store:
         self._db.close()
 
     def append(self, conversation: Conversation, message: Message) -> None:
-        """If another process has gone on with the conversation, this one branches off under a new id."""
-        with self._transaction():
-            name, start = conversation.id, len(conversation.messages)
-            if not self._is_current(conversation):
-                name, start = _new_id(), 0
-            added = enumerate([*conversation.messages[start:], message], start)
-            rows = [(name, position, each["role"], dumps(each).decode()) for position, each in added]
-            self._db.execute("REPLACE INTO conversations VALUES (?, ?, ?)", (name, self._source, time.time()))
-            self._db.executemany("INSERT INTO messages VALUES (?, ?, ?, ?)", rows)
-        conversation.id = name
-        conversation.messages.append(message)
+        self._write(conversation, len(conversation.messages), [message])
+
+    def rewrite(self, conversation: Conversation, messages: list[Message]) -> None:
+        self._write(conversation, 0, messages)
 
     def retract(self, conversation: Conversation) -> None:
         """Take back the last message."""
@@ -115,6 +108,17 @@ class Store:
             WHERE source = ? AND role = 'user' ORDER BY updated DESC, position DESC LIMIT 500"""
         with self._errors():
             return [text for (text,) in self._db.execute(query, (self._source,))][::-1]
+
+    def _write(self, conversation: Conversation, start: int, messages: list[Message]) -> None:
+        """From position `start` on. If another process has gone on with the conversation, this one branches off."""
+        whole = conversation.messages[:start] + messages
+        with self._transaction():
+            name, start = (conversation.id, start) if self._is_current(conversation) else (_new_id(), 0)
+            rows = [(name, n, each["role"], dumps(each).decode()) for n, each in enumerate(whole[start:], start)]
+            self._db.execute("REPLACE INTO conversations VALUES (?, ?, ?)", (name, self._source, time.time()))
+            self._db.execute("DELETE FROM messages WHERE conversation = ? AND position >= ?", (name, start))
+            self._db.executemany("INSERT INTO messages VALUES (?, ?, ?, ?)", rows)
+        conversation.id, conversation.messages = name, whole
 
     def _prepare(self) -> None:
         with self._transaction():

@@ -14,7 +14,7 @@ from ferrule._cli.common import host_flags, source_argument
 from ferrule._cli.output import say, show, show_json
 from ferrule._cli.parts import save_option, save_or_mention
 from ferrule._cli.server_lists import Item, opened_for, read_lists, show_list
-from ferrule._mcp.results import describe
+from ferrule._mcp.blocks import describe, document
 from ferrule.errors import UsageError
 
 _EXAMPLES = """\b
@@ -72,7 +72,9 @@ def _show_parts(parts: list[Item], folder: Path | None, *, as_json: bool) -> Non
     if as_json:
         show_json(parts)
     elif parts:
-        show("\n".join(map(describe, blocks)))
+        # A lone document is printed bare, so that it can be piped.
+        alone = document(blocks[0]) if len(blocks) == 1 else None
+        show("\n".join(map(describe, blocks)) if alone is None else alone)
     else:
         say("the resource is empty")
     save_or_mention(blocks, folder, as_json=as_json)

@@ -7,7 +7,8 @@ import json
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
+from textwrap import indent
+from typing import Any, NamedTuple
 
 import click
 
@@ -32,9 +33,9 @@ Examples:
 @host_flags
 def command(source: str, name: str | None, tokens: bool, as_json: bool, **flags: Any) -> None:
     """List the tools that SOURCE offers. With a NAME, print that tool's whole definition."""
-    tools, hidden = asyncio.run(_list(source, name, flags))
+    tools, hidden, instructions = asyncio.run(_list(source, name, flags))
     if tokens:
-        _show_tokens(tools, hidden, as_json=as_json)
+        _show_tokens(tools, hidden, instructions, as_json=as_json)
     elif name is not None:
         _show_definition(tools[0], hidden, as_json=as_json)
     elif as_json:
@@ -43,15 +44,23 @@ def command(source: str, name: str | None, tokens: bool, as_json: bool, **flags:
         show_json([row | {"hidden": hidden[row["name"]]} if row["name"] in hidden else row for row in rows])
     elif tools:
         _show_list(tools, hidden)
+        for server, text in instructions.items():
+            say(f"\n{server} tells the model:\n{indent(text, '  ')}")
     else:
         say(f"{source} offers no tools")
 
 
-async def _list(source: str, only: str | None, flags: dict[str, Any]) -> tuple[Sequence[Tool], Mapping[str, str]]:
+class _Listing(NamedTuple):
+    tools: Sequence[Tool]
+    hidden: Mapping[str, str]
+    instructions: Mapping[str, str]
+
+
+async def _list(source: str, only: str | None, flags: dict[str, Any]) -> _Listing:
     async with opened(source, flags, for_tool=only) as session:
         backend = backend_of(session)
         if only is not None:
-            return [backend.registry.find(only)], backend.registry.routes.hidden
+            return _Listing([backend.registry.find(only)], backend.registry.routes.hidden, {})
         if not session.tools:
             for spec in backend.declarations.servers:
                 if not spec.enabled:
@@ -60,7 +69,7 @@ async def _list(source: str, only: str | None, flags: dict[str, Any]) -> tuple[S
                 say(f"note: {WHERE_SERVERS_ARE}")
         if unstarted := [name for name, pool in backend.pools.items() if pool.first.is_asleep]:
             say(f"note: as last listed, and not started: {', '.join(unstarted)}; --no-lazy starts every server")
-        return session.tools, backend.registry.routes.hidden
+        return _Listing(session.tools, backend.registry.routes.hidden, session.instructions)
 
 
 def _show_list(tools: Sequence[Tool], hidden: Mapping[str, str]) -> None:
@@ -82,11 +91,13 @@ def _show_definition(tool: Tool, hidden: Mapping[str, str], *, as_json: bool) ->
         say(f"note: no model is offered it: it is {hidden[tool.name]}")
 
 
-def _show_tokens(tools: Sequence[Tool], hidden: Mapping[str, str], *, as_json: bool) -> None:
+def _show_tokens(
+    tools: Sequence[Tool], hidden: Mapping[str, str], instructions: Mapping[str, str], *, as_json: bool
+) -> None:
     from ferrule.agent._tokens import tokens_by_server
 
     offered = [tool for tool in tools if tool.name not in hidden]
-    costs, counts = tokens_by_server(offered), Counter(tool.server or tool.kind for tool in offered)
+    costs, counts = tokens_by_server(offered, instructions), Counter(tool.server or tool.kind for tool in offered)
     total = sum(costs.values())
     if as_json:
         servers = [

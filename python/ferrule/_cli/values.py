@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from ferrule._support.json_schema import target_of
 from ferrule._support.lenient import as_dict, as_list
 from ferrule.errors import UsageError
 
@@ -67,11 +68,7 @@ def _types(schema: dict[str, Any], root: dict[str, Any], depth: int) -> list[str
     listed = as_list(schema.get("enum")) or ([schema["const"]] if "const" in schema else [])
     types = [_TYPE_NAMES.get(type(value), "null") for value in listed]
     branches = [branch for key in ("anyOf", "oneOf", "allOf") for branch in as_list(schema.get(key))]
-    if isinstance(reference := schema.get("$ref"), str):
-        target = root
-        for part in reference.split("/")[1:]:
-            target = as_dict(target.get(part))
-        branches.append(target)
+    branches.append(target_of(schema.get("$ref"), root))
     for branch in branches[:16]:
         types += _types(as_dict(branch), root, depth // 2)
     return list(dict.fromkeys(types))

@@ -6,18 +6,23 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, is_dataclass
 from pathlib import Path
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, TypedDict, get_args
 
 from ferrule._config.document import MAX_BYTES, Document
 from ferrule._config.entries import HTTP_URL
 from ferrule._config.files import Files
 from ferrule._config.manifest import APPROVAL
-from ferrule._config.shapes import FLAG, NAME, SECONDS, list_of, map_of, nearest, one_of, table, whole
+from ferrule._config.shapes import ANYTHING, FLAG, NAME, SECONDS, TEXT, list_of, map_of, nearest, one_of, table, whole
 from ferrule._config.source import Source
 from ferrule._config.spec import ApprovalBlock
 from ferrule._core import Secret
 from ferrule._support.secrets import register
 from ferrule.errors import DeclarationError, UsageError
+
+Api = Literal["openai", "openai-responses", "openai-chat", "anthropic"]
+ToolSearchMode = Literal["auto", "always", "never"]
+APIS: tuple[Api, ...] = get_args(Api)
+TOOL_SEARCH: tuple[ToolSearchMode, ...] = get_args(ToolSearchMode)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -29,6 +34,7 @@ class Limits:
     max_steps: int = 90
     max_subagent_depth: int = 2
     max_result_chars: int = 50_000
+    max_output_retries: int = 2
     wasm_memory_bytes: int = 256 << 20
     python_timeout_seconds: float = 600
     subagent_timeout_seconds: float = 3600
@@ -38,10 +44,12 @@ class Limits:
 class Endpoint:
     """A model endpoint that agents can ask for by name."""
 
-    api: Literal["openai", "anthropic"] = "openai"
+    api: Api = "openai"
     base_url: str | None = field(default=None, repr=False)
     api_key: str | None = field(default=None, repr=False)
     api_key_env: str | None = None
+    extra_body: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    extra_headers: Mapping[str, str] = field(default_factory=dict, repr=False)
 
 
 def _default_home() -> Path:
@@ -67,6 +75,11 @@ class HostOptions:
     model: str | None = None
     base_url: str | None = field(default=None, repr=False)
     api_key: str | None = field(default=None, repr=False)
+    extra_body: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    extra_headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    tool_search: ToolSearchMode = "auto"
+    #: Unless it is given, only `chat` trims.
+    trim: bool | None = None
     fake_script: Path | None = None
     providers: Mapping[str, Endpoint] = field(default_factory=dict)
 
@@ -90,7 +103,11 @@ class OptionKeywords(TypedDict, total=False):
     base_url: str | None
     api_key: str | None
     fake_script: str | os.PathLike[str] | None
-    providers: Mapping[str, Mapping[str, str]] | None
+    extra_body: Mapping[str, Any] | None
+    extra_headers: Mapping[str, str] | None
+    tool_search: ToolSearchMode | None
+    trim: bool | None
+    providers: Mapping[str, Mapping[str, Any]] | None
 
 
 def _is_address(text: str) -> bool:
@@ -109,8 +126,15 @@ _PRIVATE = NAME.where(
 )
 _VARIABLE = NAME.where(lambda name: "=" not in name, "must be a variable's name alone, without a value")
 _LIMITS = {name: SECONDS if name.endswith("_seconds") else whole(1) for name in Limits.__slots__}
-_LIMITS |= {"max_json_depth": whole(1, 200), "max_subagent_depth": whole(0)}
-_ENDPOINT = table({"api": one_of("openai", "anthropic"), "base_url": _URL, "api_key": NAME, "api_key_env": _VARIABLE})
+_LIMITS |= {"max_json_depth": whole(1, 200), "max_subagent_depth": whole(0), "max_output_retries": whole(0)}
+#: The loop has to know what these hold.
+_OWN_FIELDS = ("model", "messages", "input", "system", "instructions", "tools", "stream")
+_FIELD = NAME.where(lambda name: name not in _OWN_FIELDS, "is a field that ferrule sets itself")
+_EXTRAS = {
+    "extra_body": map_of(ANYTHING, _FIELD).about("Further fields for each request to the model."),
+    "extra_headers": map_of(TEXT).about("Further headers for each request to the model."),
+}
+_ENDPOINT = table({"api": one_of(*APIS), "base_url": _URL, "api_key": NAME, "api_key_env": _VARIABLE, **_EXTRAS})
 _OPTIONS = {
     "workspace": NAME.about("Where servers run. Default: the current directory."),
     "allow_private": list_of(_PRIVATE, or_one=True).about("Private hosts, host:port pairs or CIDRs to allow."),
@@ -129,6 +153,9 @@ _OPTIONS = {
     "model": NAME,
     "base_url": _URL,
     "api_key": NAME,
+    **_EXTRAS,
+    "tool_search": one_of(*TOOL_SEARCH).about("When a model gets a tool to search with, instead of every tool."),
+    "trim": FLAG.about("Leave out the oldest results and images when a request is too large for the model."),
     "fake_script": NAME,
     "providers": map_of(_ENDPOINT).about("Model endpoints by name."),
 }
@@ -178,6 +205,8 @@ def secrets_of(options: HostOptions) -> list[Secret]:
     holders: list[HostOptions | Endpoint] = [options, *options.providers.values()]
     for holder in holders:
         secrets += register("api_key", holder.api_key or "") + register("base_url", holder.base_url or "")
+        for name, value in holder.extra_headers.items():
+            secrets += register(name, value)
     return secrets
 
 

@@ -12,7 +12,6 @@ from ferrule._core import Reply, ResultBase
 from ferrule._mcp.blocks import describe, label
 from ferrule._mcp.failures import quoted
 from ferrule._mcp.repetition import addition, without_binary
-from ferrule._mcp.repetition import repeats as repeats
 from ferrule._support.lenient import as_dict
 
 

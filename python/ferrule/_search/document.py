@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
 from ferrule._calls.tool import Tool
 from ferrule._core import scrub
 from ferrule._search.words import split_name
+from ferrule._support.json_schema import target_of
 from ferrule._support.lenient import as_dict, as_list
 
 #: Small models read about this much, and remote ones refuse a text that is far longer.
@@ -36,9 +36,10 @@ class Document(NamedTuple):
         return f"{split_name(self.name)}: {self.description}\n{self.arguments}"[:MAX_PASSAGE].strip()
 
 
-def _argument_texts(root: object) -> Iterator[str]:
+def _argument_texts(root: dict[str, Any]) -> Iterator[str]:
     """Names, descriptions and allowed values, outermost first. A definition counts once, if anything refers to it."""
-    schemas, seen = [root], set()
+    schemas: list[object] = [root]
+    seen = set()
     for schema in schemas:
         if not isinstance(schema, dict) or id(schema) in seen:
             continue
@@ -49,20 +50,8 @@ def _argument_texts(root: object) -> Iterator[str]:
             if keyword in ("description", "const", "enum"):
                 yield from (text for text in as_list(value) or [value] if isinstance(text, str))
             elif keyword == "$ref":
-                schemas.append(_resolve(root, value))
+                schemas.append(target_of(value, root))
             elif keyword in _SCHEMA_MAPS:
                 schemas += as_dict(value).values()
             elif keyword in _SUBSCHEMAS:
                 schemas += as_list(value) or [value]
-
-
-def _resolve(root: Any, reference: object) -> object:
-    """None, unless it points at something in the same schema."""
-    if not isinstance(reference, str) or not reference.startswith("#/"):
-        return None
-    for step in unquote(reference).split("/")[1:]:
-        try:
-            root = root[int(step) if isinstance(root, list) else step.replace("~1", "/").replace("~0", "~")]
-        except (LookupError, TypeError, ValueError):
-            return None
-    return root

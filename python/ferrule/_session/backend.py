@@ -29,11 +29,13 @@ from ferrule._session.local import LocalTools
 from ferrule._support import background
 from ferrule._tools import subagent
 from ferrule._trust.store import TrustStore
-from ferrule.errors import ConnectError, DeniedError, UsageError
+from ferrule.errors import ConnectError, DeniedError, FerruleError, UsageError
 
 if TYPE_CHECKING:
     from ferrule._search import Embed, ToolSearch
-    from ferrule.agent._loop import Agent
+    from ferrule.agent._agent import Agent
+    from ferrule.agent._answer import Answer
+    from ferrule.agent._results import Send
 
 _open: set[Backend] = set()
 
@@ -82,17 +84,18 @@ class Backend:
 
     @property
     def agent(self) -> Agent:
-        """The model loop, as the declarations now describe it."""
-        from ferrule.agent._loop import Agent
+        """As the declarations now describe it."""
+        from ferrule.agent._agent import Agent
 
         if self._agent is None or self._agent[0] is not self.declarations:
             parent = self._parent.agent if self._parent else None
-            agent = Agent(self.declarations, self.options, self.registry, self._context.provider, parent)
+            parts = self.options, self.registry, self._search.search, self.failures, self._context.provider
+            agent = Agent(self.declarations, *parts, parent)
             self._agent = self.declarations, agent
         return self._agent[1]
 
     @cached_property
-    def search(self) -> ToolSearch:
+    def _search(self) -> ToolSearch:
         from ferrule._search import ToolSearch
 
         return ToolSearch(self._context.embed)
@@ -126,6 +129,11 @@ class Backend:
         finally:
             await self.close()
 
+    def failures(self) -> list[FerruleError]:
+        """Why each server that should be there is not. One that was denied is not meant to be."""
+        skipped = (each for each in self.diagnostics if each.is_missing and each.tool is None)
+        return [each.error.with_traceback(None) for each in skipped if not isinstance(each.error, DeniedError)]
+
     def check_connected(self) -> None:
         """Raises if servers are declared, and every one was skipped."""
         statuses = {entry.status for entry in tuple(self._catalog.entries.values())}
@@ -152,13 +160,19 @@ class Backend:
         self._check_process()
         return await self.registry.pipeline.run(partial(self._catalog.find_method, server, call.name), call)
 
+    async def run(self, send: Send, prompt: str | None, **options: Any) -> Answer[Any]:
+        """One turn of the agent, with the tools as they are. `send` makes its calls."""
+        from ferrule.agent._run import run_turn
+
+        return await run_turn(self.agent, send, prompt, **options)
+
     async def search_tools(self, query: str, limit: int, embed: Embed | None) -> list[Tool]:
         self._check_process()
         if (tools := self.tools) is not self._searched:
             # The first look at `model_tools` parses every definition: 70 ms for 10,000.
             await background.in_thread(lambda: self.registry.routes.model_tools)
             self._searched = tools
-        return await self.search.search(self.registry.routes.model_tools, query, limit, embed)
+        return await self._search.search(self.registry.routes.model_tools, query, limit, embed)
 
     async def refresh(self) -> None:
         self._check_process()
@@ -192,7 +206,7 @@ class Backend:
             if folder not in self._kept:
                 await child.open()
                 await child.refresh()
-            answer = await child.agent.run(partial(child.registry.call_for, own), prompt)
+            answer = await child.run(partial(child.registry.call_for, own), prompt)
             return subagent.reply(answer.output, answer.finish, (each for each in child.diagnostics if each.is_missing))
         finally:
             if own is not None:

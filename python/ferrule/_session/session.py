@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 
 from ferrule._calls.call import Call
 from ferrule._calls.progress import Progress, with_progress
@@ -15,8 +15,10 @@ from ferrule._support.lenient import as_list
 
 if TYPE_CHECKING:
     from ferrule._search import Embed
-    from ferrule.agent._loop import Answer, RunOptions
+    from ferrule.agent._answer import Answer
+    from ferrule.agent._run import RunOptions
 
+T = TypeVar("T")
 Meta = Mapping[str, Any] | None
 
 
@@ -38,6 +40,11 @@ class Session:
     def model_tools(self) -> Sequence[Tool]:
         """Those that a model is offered: all but the denied ones, and those that are only for apps or tasks."""
         return self.tools and self._registry.routes.model_tools
+
+    @property
+    def instructions(self) -> Mapping[str, str]:
+        """What the servers of `model_tools` want a model to be told, by their ids."""
+        return self._registry.routes.instructions if self.tools else {}
 
     @property
     def diagnostics(self) -> Sequence[Diagnostic]:
@@ -103,10 +110,25 @@ class Session:
         result = (await self._backend.request(server, call)).raw
         return {"description": result.get("description"), "messages": as_list(result.get("messages"))}
 
-    async def run(self, prompt: str, **options: Unpack[RunOptions]) -> Answer:
+    @overload
+    async def run(self, prompt: str | None = None, **options: Unpack[RunOptions]) -> Answer[str]: ...
+    @overload
+    async def run(
+        self, prompt: str | None = None, *, output_type: type[T], **options: Unpack[RunOptions]
+    ) -> Answer[T]: ...
+    @overload
+    async def run(
+        self,
+        prompt: str | None = None,
+        *,
+        output_type: Any = None,
+        output_schema: Mapping[str, Any] | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Answer[Any]: ...
+    async def run(self, prompt: str | None = None, **options: Any) -> Answer[Any]:
         """One turn: refresh, then let the model use the tools until it answers."""
         await self.refresh()
-        return await self._backend.agent.run(self.call, prompt, **options)
+        return await self._backend.run(self.call, prompt, **options)
 
     async def refresh(self) -> None:
         """Bring servers and tools in step with the files, and retry those that are due."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 
 from ferrule._calls.call import Call, run_blocking
 from ferrule._calls.progress import Progress
@@ -16,7 +16,10 @@ from ferrule._support import background
 
 if TYPE_CHECKING:
     from ferrule._search import Embed
-    from ferrule.agent._loop import Answer, RunOptions
+    from ferrule.agent._answer import Answer
+    from ferrule.agent._run import RunOptions
+
+T = TypeVar("T")
 
 
 class _Raised(BaseException):
@@ -42,6 +45,10 @@ class SyncSession:
     @property
     def model_tools(self) -> Sequence[Tool]:
         return self._session.model_tools
+
+    @property
+    def instructions(self) -> Mapping[str, str]:
+        return self._session.instructions
 
     @property
     def diagnostics(self) -> Sequence[Diagnostic]:
@@ -101,7 +108,20 @@ class SyncSession:
     ) -> dict[str, Any]:
         return background.wait(self._session.get_prompt(server, name, arguments, timeout=timeout, meta=meta))
 
-    def run(self, prompt: str, **options: Unpack[RunOptions]) -> Answer:
+    @overload
+    def run(self, prompt: str | None = None, **options: Unpack[RunOptions]) -> Answer[str]: ...
+    @overload
+    def run(self, prompt: str | None = None, *, output_type: type[T], **options: Unpack[RunOptions]) -> Answer[T]: ...
+    @overload
+    def run(
+        self,
+        prompt: str | None = None,
+        *,
+        output_type: Any = None,
+        output_schema: Mapping[str, Any] | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Answer[Any]: ...
+    def run(self, prompt: str | None = None, **options: Any) -> Answer[Any]:
         return background.wait(self._session.run(prompt, **options))
 
     def refresh(self) -> None:

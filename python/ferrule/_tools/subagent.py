@@ -66,4 +66,6 @@ def reply(output: str, finish: str, missing: Iterable[object]) -> str:
     """A subagent's answer, with what its parent must know to weigh it. `missing` are its diagnostics."""
     ending = "was cut short at the model's token limit" if finish == "length" else f"ended with: {finish}"
     cut_short = [] if finish == "stop" else [f"[the answer {ending}]"]
-    return "\n".join([output, *cut_short, *(f"[the subagent ran without {each}]" for each in missing)])
+    # Further lines are for the operator: they can quote a definition that nobody has approved.
+    reasons = (str(each).partition("\n")[0] for each in missing)
+    return "\n".join([output, *cut_short, *(f"[the subagent ran without {reason}]" for reason in reasons)])

@@ -37,7 +37,8 @@ async def answer(session: Session, call: ToolCall) -> Message:
 
     def saw_redaction() -> bool:
         # The conversation is the framework's, and may have begun in another session or process.
-        return shown != {"verbatim"} or has_redaction([described(tool, "schema") for tool in session.model_tools])
+        told = (described(tool, "schema") for tool in session.model_tools)
+        return shown != {"verbatim"} or has_redaction([*told, *session.instructions.values()])
 
     if refused := refusal(call, registry, saw_redaction, limit):
         return refused

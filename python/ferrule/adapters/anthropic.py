@@ -6,7 +6,7 @@ from typing import Any
 
 from ferrule._support import background
 from ferrule.adapters._common import AnySession, answer_all, calls_in
-from ferrule.agent._anthropic import AnthropicProvider, tool_definition, wire_messages
+from ferrule.agent._apis.anthropic import AnthropicProvider, tool_definition, wire_messages
 
 
 def tools(session: AnySession) -> list[Any]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from ferrule._support import background
 from ferrule.adapters._common import AnySession, answer_all, calls_in
-from ferrule.agent._openai import OpenAIProvider, tool_definition, wire_messages
+from ferrule.agent._apis.chat import ChatProvider, tool_definition, wire_messages
 
 
 def tools(session: AnySession) -> list[Any]:
@@ -16,7 +16,7 @@ def tools(session: AnySession) -> list[Any]:
 
 async def results(session: AnySession, completion: Any) -> list[Any]:
     """Make a completion's calls, and give the messages that follow its own: none, if it made no call."""
-    calls = calls_in(completion, OpenAIProvider.parse, "chat.completions.create")
+    calls = calls_in(completion, ChatProvider.parse, "chat.completions.create")
     return wire_messages(await answer_all(session, calls))
 
 

@@ -7,7 +7,7 @@ from ferrule._session.session import Session
 from ferrule._session.sync import as_async
 from ferrule._support.extras import require
 from ferrule.adapters._common import AnySession, answer, described
-from ferrule.agent._messages import data_url, flagged_text, tool_call
+from ferrule.agent._messages import flagged_text, image_url, tool_call
 
 require("agents", "openai-agents")
 
@@ -24,7 +24,7 @@ def _function_tool(session: Session, tool: Tool) -> agents.FunctionTool:
         message = await answer(session, tool_call("", tool.name, arguments))
         if "images" not in message:
             return flagged_text(message)
-        images = (agents.ToolOutputImage(image_url=data_url(image)) for image in message["images"])
+        images = (agents.ToolOutputImage(image_url=image_url(image)) for image in message["images"])
         return [agents.ToolOutputText(text=flagged_text(message)), *images]
 
     # Strict mode would make every optional argument required.

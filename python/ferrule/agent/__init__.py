@@ -1,14 +1,17 @@
 """What `session.run` gives and raises, and what a model provider of your own works with."""
 
+from ferrule.agent._answer import Answer, RunEvent
 from ferrule.agent._errors import (
     BadKeyError,
     ContextFullError,
     ImageRefusedError,
+    InvalidOutputError,
     ModelUnavailableError,
     RateLimitedError,
+    ReasoningRefusedError,
     StepLimitError,
+    TooManyToolsError,
 )
-from ferrule.agent._loop import Answer, RunEvent
 from ferrule.agent._messages import Image, Message, ToolCall
 from ferrule.agent._provider import Completion, Provider, Request, Usage
 
@@ -19,13 +22,16 @@ __all__ = [
     "ContextFullError",
     "Image",
     "ImageRefusedError",
+    "InvalidOutputError",
     "Message",
     "ModelUnavailableError",
     "Provider",
     "RateLimitedError",
+    "ReasoningRefusedError",
     "Request",
     "RunEvent",
     "StepLimitError",
+    "TooManyToolsError",
     "ToolCall",
     "Usage",
 ]

@@ -4,28 +4,27 @@ from __future__ import annotations
 
 import os
 from dataclasses import replace
+from typing import cast
+from urllib.parse import urlsplit
 
 from ferrule._config import ModelSpec
-from ferrule._config.options import Endpoint, HostOptions
-from ferrule._config.shapes import nearest
+from ferrule._config.options import APIS, Endpoint, HostOptions
+from ferrule.agent._apis.settings import CHAT_ONLY, why_refused
 from ferrule.agent._provider import Provider
 from ferrule.errors import DeclarationError, UsageError
 
-_BUILT_IN = {"openai": Endpoint("openai"), "anthropic": Endpoint("anthropic")}
+_BRIDGE = "pydantic-ai"
+_BUILT_IN: dict[str, Endpoint] = {api: Endpoint(api) for api in APIS}
 _OFFICIAL = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
 
-# A list of what is allowed, because gateways take `api_base`, `api_key` and headers from a request's body, and APIs
-# have options that would reach servers and tools without passing the gate.
-_MODEL_OPTIONS = (
-    *("temperature", "top_p", "top_k", "min_p", "typical_p", "seed", "stop", "stop_sequences", "logit_bias"),
-    *("max_tokens", "max_completion_tokens", "frequency_penalty", "presence_penalty", "repetition_penalty"),
-    *("repeat_penalty", "reasoning", "reasoning_effort", "thinking", "verbosity", "response_format", "output_config"),
-    *("tool_choice", "parallel_tool_calls", "cache_control"),
-)
 
-
-def choose_provider(model: ModelSpec, options: HostOptions) -> Provider:
-    name = _provider_name(model, options)
+def choose_provider(model: ModelSpec, options: HostOptions, given: object = None) -> Provider:
+    """`given` is the operator's own object: a provider, or a Pydantic AI model."""
+    if hasattr(given, "complete"):
+        if options.extra_body or options.extra_headers:
+            raise UsageError("extra_body and extra_headers are for ferrule's own providers; leave them out")
+        return cast("Provider", given)
+    name = _BRIDGE if given else _provider_name(model, options)
     if options.fake_script and name != "fake":
         raise UsageError(f"a fake script is for the fake provider, and the provider is {name}; drop one of the two")
     if name == "fake":
@@ -33,23 +32,23 @@ def choose_provider(model: ModelSpec, options: HostOptions) -> Provider:
 
         script = options.fake_script or model.fake_script
         return FakeProvider.from_file(script) if script else FakeProvider()
+    if reason := why_refused(model.options):
+        raise DeclarationError(f"agent.yaml: {reason}")
+    if name == _BRIDGE and name not in options.providers:
+        return _bridge(given or options.model or model.name, options)
 
-    endpoint = _endpoint(name, options)
-    model_name = options.model or model.name
-    if not model_name and endpoint.base_url == _OFFICIAL[endpoint.api]:
+    endpoint, model_name = _endpoint(name, options), options.model or model.name
+    if not model_name and endpoint.base_url in _OFFICIAL.values():
         raise UsageError(f"{name} needs a model: pass --model, or set model.model_name in agent.yaml")
-    for key in model.options:
-        if key not in _MODEL_OPTIONS:
-            guess = nearest(key, _MODEL_OPTIONS)
-            advice = f"did you mean '{guess}'?" if guess else f"it may set {', '.join(_MODEL_OPTIONS)}"
-            raise DeclarationError(f"agent.yaml: model_options cannot set '{key}'; {advice}")
 
-    from ferrule.agent._anthropic import AnthropicProvider
-    from ferrule.agent._openai import OpenAIProvider
+    from ferrule.agent._apis.anthropic import AnthropicProvider
+    from ferrule.agent._apis.chat import ChatProvider
+    from ferrule.agent._apis.responses import ResponsesProvider
 
-    kind = AnthropicProvider if endpoint.api == "anthropic" else OpenAIProvider
+    api = _api(endpoint, model)
+    kind = AnthropicProvider if api == "anthropic" else ChatProvider if api == "openai-chat" else ResponsesProvider
     # A server with one model, such as llama.cpp, takes any name.
-    return kind(endpoint, model_name or "default", model.options, options)
+    return kind(endpoint, model_name or "default", options)
 
 
 def inherit(model: ModelSpec, parent: ModelSpec) -> ModelSpec:
@@ -84,15 +83,38 @@ def _endpoint(name: str, options: HostOptions) -> Endpoint:
     """With its URL and key filled in. A configured endpoint is never sent a key that was meant for another."""
     endpoint = options.providers.get(name) or _BUILT_IN.get(name)
     if endpoint is None:
-        known = ", ".join(dict.fromkeys([*_BUILT_IN, "fake", *options.providers]))
+        known = ", ".join(dict.fromkeys([*_BUILT_IN, _BRIDGE, "fake", *options.providers]))
         raise UsageError(f"no provider is named {name!r}; use one of {known}, or add it to `providers` in config.yaml")
-    prefix = endpoint.api.upper()
+    vendor = endpoint.api.partition("-")[0]
+    prefix, official = vendor.upper(), _OFFICIAL[vendor]
     variable = endpoint.api_key_env or (None if endpoint.base_url else f"{prefix}_API_KEY")
-    url = options.base_url or endpoint.base_url or os.environ.get(f"{prefix}_BASE_URL") or _OFFICIAL[endpoint.api]
-    given = options.api_key if options.provider or name not in options.providers else None
-    key = (given or endpoint.api_key or os.environ.get(variable or "", "")).strip()
+    url = options.base_url or endpoint.base_url or os.environ.get(f"{prefix}_BASE_URL") or official
+    is_operators = bool(options.provider) or name not in options.providers
+    key = ((is_operators and options.api_key) or endpoint.api_key or os.environ.get(variable or "", "")).strip()
     if not url.lower().startswith(("http://", "https://")):
         raise UsageError(f"{prefix}_BASE_URL must start with http:// or https://")
-    if not key and (endpoint.api_key_env or url == _OFFICIAL[endpoint.api]):
+    if not key and (endpoint.api_key_env or url == official):
         raise UsageError(f"{name} needs a key: set {variable or 'api_key in config.yaml'}")
-    return Endpoint(endpoint.api, url, key, variable)
+    if options.extra_headers and not is_operators:
+        raise UsageError(f"extra_headers may be meant for another endpoint: pass --provider {name}, or put them there")
+    headers = {name.lower(): value for name, value in {**endpoint.extra_headers, **options.extra_headers}.items()}
+    return Endpoint(endpoint.api, url, key, variable, {**endpoint.extra_body, **options.extra_body}, headers)
+
+
+def _api(endpoint: Endpoint, model: ModelSpec) -> str:
+    """OpenAI's current models use tools only through Responses. Other servers all speak Chat Completions."""
+    if endpoint.api != "openai":
+        return endpoint.api
+    url = urlsplit(endpoint.base_url or "")
+    is_openai = f".{url.hostname}".endswith(".api.openai.com") and not url.path.endswith("/chat/completions")
+    needs_chat = any(name in CHAT_ONLY for name in (*model.options, *endpoint.extra_body))
+    return "openai-responses" if url.path.endswith("/responses") or (is_openai and not needs_chat) else "openai-chat"
+
+
+def _bridge(model: object, options: HostOptions) -> Provider:
+    if not model:
+        raise UsageError(f"{_BRIDGE} needs a model: pass --model PROVIDER:NAME, such as google:NAME")
+    from ferrule.agent._apis.pydantic_ai import PydanticAIProvider
+
+    extras = options.extra_body, options.extra_headers
+    return PydanticAIProvider(model, Endpoint("openai", options.base_url, options.api_key, None, *extras))

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Any, Literal, Required, TypedDict, TypeVar, cast
+from collections.abc import Sequence
+from typing import Any, Literal, NotRequired, Required, TypedDict, TypeVar, cast
 
 from ferrule._core import REDACTED, dumps, finite, loads, scrub
-from ferrule.errors import UsageError
 
 T = TypeVar("T")
+Part = Literal["content", "images", "native"]
 
-_INTERRUPTED = "The call was interrupted before its result came. It may or may not have taken effect."
 _MAX_ARGUMENT_DEPTH = 100
 _REDACTED_BYTES = REDACTED.encode()
-_CALL_KEYS = {"id", "name", "arguments"}
 
 
 class ToolCall(TypedDict):
@@ -21,32 +19,42 @@ class ToolCall(TypedDict):
     name: str
     #: The model's own text, if that is not a JSON object.
     arguments: dict[str, Any] | str
+    #: Set when the model made it through tool search's `call_tool`.
+    via: NotRequired[str]
 
 
-class Image(TypedDict):
+class Image(TypedDict, total=False):
     media_type: str
     #: Base64.
     data: str
+    #: In place of the two, for one that the user gave by its address.
+    url: str
 
 
 class Message(TypedDict, total=False):
     role: Required[Literal["user", "assistant", "tool"]]
     content: Required[str]
+    #: From the user or a tool.
+    images: list[Image]
     #: It has `[redacted]` in it as its author wrote it, and no secret was removed.
     verbatim: bool
+    #: Its members that are kept, and no longer sent.
+    left_out: list[Part]
 
     # From the assistant.
     tool_calls: list[ToolCall]
     #: What an API wants back unchanged, such as signed thinking, under that API's name.
     native: dict[str, Any]
+    logprobs: list[dict[str, Any]]
 
     # From a tool.
     tool_call_id: str
     name: str
     is_error: bool
-    images: list[Image]
     #: All of a result that was cut. It is kept, and never sent.
     full_content: str
+    #: How the call's arguments were changed to fit the tool's schema.
+    mended: list[str]
 
 
 def tool_call(call_id: object, name: object, arguments: object) -> ToolCall:
@@ -59,41 +67,20 @@ def flagged_text(message: Message) -> str:
     return f"Error: {message['content']}" if message.get("is_error") else message["content"]
 
 
-def data_url(image: Image) -> str:
-    return f"data:{image['media_type']};base64,{image['data']}"
+def image_url(image: Image) -> str:
+    return image.get("url") or f"data:{image['media_type']};base64,{image['data']}"
 
 
-def check_history(history: object) -> None:
-    """Raises UsageError for what is not in this shape, such as an API's own messages."""
-    if not isinstance(history, Sequence) or isinstance(history, str):
-        raise UsageError(f"history= must be a list, such as an earlier answer.messages, not {type(history).__name__}")
-    for position, message in enumerate(history):
-        if flaw := _flaw(message):
-            raise UsageError(f"history[{position}] {flaw}, as in an earlier answer.messages")
-
-
-def repair_history(history: Iterable[Message]) -> list[Message]:
-    """`history` with a result for every call: the APIs refuse a turn that was cut short."""
-    messages: list[Message] = []
-    unanswered: dict[str, ToolCall] = {}
-    for message in history:
-        if message["role"] == "tool":
-            if unanswered.pop(message["tool_call_id"], None) is None:
-                continue
-        else:
-            messages += map(_interrupted, unanswered.values())
-            unanswered = {call["id"]: call for call in message.get("tool_calls", ())}
-        messages.append(message)
-    return [*messages, *map(_interrupted, unanswered.values())]
-
-
-def without_images(message: Message) -> Message:
-    if "images" not in message:
-        return message
-    plain = message.copy()
-    del plain["images"]
-    plain["content"] += "\n[The images were left out: the model refused them.]"
-    return plain
+def with_unique_ids(calls: Sequence[ToolCall], position: int) -> list[ToolCall]:
+    """Local servers leave ids out, or give every call the same one. A user's provider may leave arguments as JSON."""
+    unique: dict[str, ToolCall] = {}
+    for call in calls:
+        if type(call.get("arguments")) is not dict or type(call.get("id")) is not str:
+            call = call | tool_call(call.get("id"), call["name"], call.get("arguments"))
+        if not call["id"] or call["id"] in unique:
+            call = call | {"id": f"call_{position}_{len(unique)}"}
+        unique[call["id"]] = call
+    return list(unique.values())
 
 
 def scrubbed(value: T) -> T:
@@ -111,23 +98,6 @@ def has_redaction(value: object) -> bool:
         return _REDACTED_BYTES in dumps(value)
     except (TypeError, ValueError):
         return REDACTED in repr(value)
-
-
-def _interrupted(call: ToolCall) -> Message:
-    return {"role": "tool", "tool_call_id": call["id"], "name": call["name"], "content": _INTERRUPTED, "is_error": True}
-
-
-def _flaw(message: Any) -> str | None:
-    if not isinstance(message, dict) or not isinstance(message.get("content"), str):
-        return "must be a dict whose `content` is a string"
-    if message.get("role") not in ("user", "assistant", "tool"):
-        return "must have the `role` user, assistant or tool"
-    if message["role"] == "tool" and "tool_call_id" not in message:
-        return "must have a `tool_call_id`"
-    calls = message.get("tool_calls", [])
-    if not isinstance(calls, list) or not all(isinstance(c, dict) and c.keys() >= _CALL_KEYS for c in calls):
-        return "must have `tool_calls` that each have an `id`, a `name` and `arguments`"
-    return None
 
 
 def _scrub_each(value: object, label: object = None) -> object:

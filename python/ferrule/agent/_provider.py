@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 from ferrule.agent._messages import Message
-from ferrule.agent._toolset import Toolset
+from ferrule.agent._toolset import Definitions
 
 #: Why the model stopped: `stop`, `length`, `refusal`, `empty`, or the provider's own word for anything else.
 Finish = str
@@ -15,14 +15,33 @@ Finish = str
 
 @dataclass(slots=True)
 class Usage:
-    """Tokens, as the provider counted them. Input includes what came from its cache."""
+    """Tokens, as the provider counted them."""
 
     input_tokens: int = 0
     output_tokens: int = 0
+    #: Of the input, those that were read from the provider's cache, and those that were written to it.
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    #: Of the output.
+    reasoning_tokens: int = 0
 
     @property
     def total_tokens(self) -> int:
         return self.input_tokens + self.output_tokens
+
+    def add(self, other: Usage) -> None:
+        self.input_tokens += other.input_tokens
+        self.output_tokens += other.output_tokens
+        self.cached_tokens += other.cached_tokens
+        self.cache_write_tokens += other.cache_write_tokens
+        self.reasoning_tokens += other.reasoning_tokens
+
+    def as_dict(self) -> dict[str, int]:
+        """Input and output, and each of the finer counts that is not zero."""
+        counts = {"input_tokens": self.input_tokens, "output_tokens": self.output_tokens}
+        if self.cached_tokens or self.cache_write_tokens or self.reasoning_tokens:
+            counts |= {name: tokens for name in self.__slots__ if (tokens := getattr(self, name))}
+        return counts
 
 
 @dataclass(slots=True)
@@ -31,9 +50,13 @@ class Request:
 
     instructions: str
     messages: Sequence[Message]
-    tools: Toolset
+    tools: Definitions
     #: Set when someone is watching: give it the answer's text as it comes.
     on_text: Callable[[str], object] | None = None
+    #: The `model_options` of the manifest and of the run.
+    options: Mapping[str, Any] = field(default_factory=dict)
+    #: Set when this reply can only be the answer. The instructions state it too, and the loop validates the answer.
+    output_schema: dict[str, Any] | None = None
 
 
 @dataclass(slots=True)

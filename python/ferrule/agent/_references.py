@@ -1,28 +1,15 @@
-"""What a schema's references lead to, and the definitions that none leads to."""
+"""The definitions in a schema that no reference leads to."""
 
 from __future__ import annotations
 
 from typing import Any
-from urllib.parse import unquote
 
-from ferrule._support.lenient import as_dict
+from ferrule._support.json_schema import trail
 
 Schema = dict[str, Any]
 
 DEFINITIONS = ("$defs", "definitions")
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
-
-
-def trail(root: Schema, reference: object) -> list[Any]:
-    """Each value that a pointer such as `#/$defs/a` passes, from the root to its target. Empty if it has no target."""
-    if not isinstance(reference, str) or reference.split("/")[0] != "#":
-        return []
-    passed: list[Any] = [root]
-    for part in unquote(reference).split("/")[1:]:
-        if isinstance(value := passed[-1], list):
-            value = {str(index): item for index, item in enumerate(value)}
-        passed.append(as_dict(value).get(part.replace("~1", "/").replace("~0", "~")))
-    return [] if passed[-1] is None else passed
 
 
 def drop_unused(root: Schema, holders: list[Schema]) -> None:

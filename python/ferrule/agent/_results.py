@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import binascii
-import re
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
@@ -13,13 +11,11 @@ from ferrule._mcp.blocks import binary, describe, document, heading
 from ferrule._mcp.repetition import addition, without_binary
 from ferrule._mcp.results import ToolResult, check_schema
 from ferrule._support.lenient import from_base64
+from ferrule.agent._images import image_of
 from ferrule.agent._messages import Image, Message, ToolCall, has_redaction
 from ferrule.errors import DeniedError, FerruleError, RpcError, UnknownToolError
 
-# The four types that both APIs take, and the stricter one's limits.
-_IMAGE_TYPES = re.compile(
-    rb"(?P<png>\x89PNG\r\n\x1a\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF.{4}WEBP)", re.DOTALL
-)
+# The strictest API's limits.
 _MAX_IMAGE_BASE64 = 5 << 20
 _MAX_IMAGES = 20
 _REDACTION_IN_ARGUMENTS = (
@@ -158,9 +154,9 @@ def _image(data: str) -> Image:
         content = from_base64(data)
     except ValueError:
         raise ValueError("its data is not valid Base64") from None
-    if not (found := _IMAGE_TYPES.match(content)):
+    if not (image := image_of(content)):
         raise ValueError("only PNG, JPEG, GIF and WebP images can be sent, and its data is none of these")
-    return {"media_type": f"image/{found.lastgroup}", "data": binascii.b2a_base64(content, newline=False).decode()}
+    return image
 
 
 def _json(value: Any) -> str:

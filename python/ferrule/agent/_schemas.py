@@ -6,8 +6,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from ferrule._support.json_schema import target_of
 from ferrule._support.lenient import as_dict, as_list
-from ferrule.agent._references import DEFINITIONS, Schema, drop_unused, trail
+from ferrule.agent._references import DEFINITIONS, Schema, drop_unused
 
 _UNIONS = ("allOf", "anyOf", "oneOf")
 _ONE_SCHEMA = ("items", "additionalProperties", "not", "if", "then", "else", "contains", "propertyNames")
@@ -66,7 +67,7 @@ class _Adapter:
             return {}
         schema = as_dict(schema)
         reference = schema.get("$ref")
-        if reference is not None and (self._plain or self._target(reference) is None):
+        if reference is not None and (self._plain or target_of(reference, self._root) is None):
             schema, within = self._expanded(schema, within)
         node = {key: value for key, value in schema.items() if _is_usable(key, value)}
         _modernise(node)
@@ -90,7 +91,7 @@ class _Adapter:
         """`schema` with what it refers to in place of the reference. `within` holds the references being expanded."""
         while "$ref" in schema:
             reference = schema["$ref"]
-            target = self._target(reference)
+            target = target_of(reference, self._root)
             schema = {key: value for key, value in schema.items() if key != "$ref"}
             self._budget -= 1
             if target is None:
@@ -101,10 +102,6 @@ class _Adapter:
             else:
                 schema, within = target | schema, (*within, reference)
         return schema, within
-
-    def _target(self, reference: object) -> Schema | None:
-        passed = trail(self._root, reference)
-        return passed[-1] if passed and isinstance(passed[-1], dict) else None
 
     def _for_gemini(self, node: Schema) -> Schema:
         if "const" in node:

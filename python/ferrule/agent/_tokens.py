@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import string
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from ferrule._calls.tool import Tool
 from ferrule._core import dumps, finite
@@ -41,9 +41,9 @@ def estimate_tokens(value: object) -> int:
     return math.ceil(tokens)
 
 
-def tokens_by_server(tools: Iterable[Tool]) -> dict[str, int]:
-    """What the definitions add to every request, largest first. A tool without a server counts under its kind."""
-    tokens: Counter[str] = Counter()
+def tokens_by_server(tools: Iterable[Tool], instructions: Mapping[str, str] | None = None) -> dict[str, int]:
+    """What each server adds to every request, largest first. A tool without a server counts under its kind."""
+    tokens = Counter({server: estimate_tokens(text) for server, text in (instructions or {}).items()})
     for tool in tools:
         tokens[tool.server or tool.kind] += estimate_tokens(definition(tool, adapt(tool.input_schema)))
     return dict(tokens.most_common())

@@ -3,43 +3,54 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from fnmatch import fnmatchcase
+from functools import cached_property, lru_cache
+from typing import Any, Protocol
 
 from ferrule._calls.tool import Tool
 from ferrule._core import dumps
 from ferrule.agent._messages import scrubbed
 
+_SUBSETS_KEPT = 64
+
+
+class Described(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def description(self) -> str: ...
+
+    @property
+    def input_schema(self) -> dict[str, Any]: ...
+
+
 #: Gives a tool in one API's shape, and adds to the list whatever of its schema had to be left out.
-Define = Callable[[Tool, list[str]], dict[str, Any]]
+Define = Callable[[Described, list[str]], dict[str, Any]]
 
 
-class Toolset:
+class Definitions:
     """Iterating gives each tool's `name`, `description` and `input_schema`, without known secrets."""
 
-    def __init__(self, tools: Sequence[Tool]) -> None:
-        self.tools = tools
+    def __init__(self, tools: Sequence[Described]) -> None:
+        self._described = tools
         #: What adapting the schemas has lost, until someone has been told.
         self.losses: list[str] = []
-        self._signature = _signature(tools)
         self._encoded: dict[Define, bytes] = {}
 
     def __len__(self) -> int:
-        return len(self.tools)
+        return len(self._described)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        return (definition(tool, tool.input_schema) for tool in self.tools)
-
-    def describes(self, tools: Sequence[Tool]) -> bool:
-        """True also after the same tools have been published again."""
-        return tools is self.tools or _signature(tools) == self._signature
+        return (definition(tool, tool.input_schema) for tool in self._described)
 
     def encoded(self, define: Define) -> bytes:
-        """The JSON array of all definitions in one API's shape."""
+        """The JSON array of all definitions in one API's shape. `define` is to be a module's function."""
         if (encoded := self._encoded.get(define)) is None:
-            encoded = self._encoded[define] = dumps([self._define(define, tool) for tool in self.tools])
+            encoded = self._encoded[define] = dumps([self._define(define, tool) for tool in self._described])
         return encoded
 
-    def _define(self, define: Define, tool: Tool) -> dict[str, Any]:
+    def _define(self, define: Define, tool: Described) -> dict[str, Any]:
         losses: list[str] = []
         defined = define(tool, losses)
         if losses:
@@ -47,7 +58,40 @@ class Toolset:
         return defined
 
 
-def definition(tool: Tool, schema: dict[str, Any], schema_key: str = "input_schema") -> dict[str, Any]:
+class Toolset(Definitions):
+    """A session's tools, or some of them."""
+
+    def __init__(self, tools: Sequence[Tool]) -> None:
+        super().__init__(tools)
+        self.tools = tools
+        self._signature = _signature(tools)
+        #: Those whose names match any of the patterns, in their own order.
+        self.subset = lru_cache(_SUBSETS_KEPT)(self._subset)
+
+    @cached_property
+    def by_name(self) -> dict[str, Tool]:
+        return {tool.name: tool for tool in self.tools}
+
+    @cached_property
+    def servers(self) -> frozenset[str | None]:
+        return frozenset(tool.server for tool in self.tools)
+
+    def describes(self, tools: Sequence[Tool]) -> bool:
+        """True also after the same tools have been published again."""
+        return tools is self.tools or _signature(tools) == self._signature
+
+    def _subset(self, patterns: frozenset[str]) -> Toolset:
+        wildcards = [pattern for pattern in patterns if "*" in pattern]
+        return Toolset(
+            tuple(
+                tool
+                for tool in self.tools
+                if tool.name in patterns or any(fnmatchcase(tool.name, each) for each in wildcards)
+            )
+        )
+
+
+def definition(tool: Described, schema: dict[str, Any], schema_key: str = "input_schema") -> dict[str, Any]:
     return {"name": tool.name, **scrubbed({"description": tool.description, schema_key: schema})}
 
 

@@ -6,7 +6,7 @@ import asyncio
 import logging
 import os
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Mapping
 from contextlib import AsyncExitStack
 from dataclasses import fields, replace
 from functools import partial
@@ -20,7 +20,8 @@ from ferrule._support import background
 from ferrule._support.extras import require
 from ferrule.batch._approvals import Approvals
 from ferrule.batch._breaker import Breaker
-from ferrule.batch._job import Job, agent_digest, model_digest, provider_name, settings_digest
+from ferrule.batch._columns import explanation
+from ferrule.batch._job import Job, agent_digest, model_digest, provider_name, settings_digest, task_digest
 from ferrule.batch._output import Output
 from ferrule.batch._records import Record, Summary
 from ferrule.batch._rows import Row
@@ -30,7 +31,8 @@ from ferrule.batch._spool import Input, Spool
 from ferrule.errors import FerruleError, UsageError
 
 _log = logging.getLogger("ferrule.batch")
-_SETTINGS = [field.name for field in fields(Settings)]
+_SETTINGS = [field.name for field in fields(Settings) if field.name != "task"]
+_TASK = ("system", "model_options", "output_type", "output_schema")
 #: Rows that never wait must still yield to the event loop, or signals and progress reports would be held up.
 _ROWS_BETWEEN_YIELDS = 16
 
@@ -45,6 +47,11 @@ class BatchOptions(Options, total=False):
     requests_per_minute: float | None
     tokens_per_minute: float | None
     row_timeout: float | None
+    #: As for `session.run`. A row's own replace them.
+    system: str | None
+    model_options: Mapping[str, Any] | None
+    output_type: Any
+    output_schema: Mapping[str, Any] | None
 
 
 class Batch:
@@ -69,7 +76,8 @@ class Batch:
         check_count("max_failures", max_failures, 0)
         self._wants_spares = bool(options.get("spares"))
         given: dict[str, Any] = dict(options)
-        self._settings = Settings(**{name: given.pop(name) for name in _SETTINGS if name in given})
+        task = {name: value for name in _TASK if (value := given.pop(name, None)) is not None}
+        self._settings = Settings(task=task, **{name: given.pop(name) for name in _SETTINGS if name in given})
         if ray is not None:
             require("ray", "ray")
             if options.get("elicit"):
@@ -164,16 +172,18 @@ class Batch:
         model = model_digest(declarations, host_options) if asks_model else ""
         provider = self._provider_name(declarations, host_options) if asks_model else None
         operator = settings_digest(host_options, provider, elicits=bool(options.get("elicit")))
-        job = Job(spool.digest[:12], agent[:8], model[:6], settings=operator[:6])
-        done = await background.in_thread(self._resume, job, spool.total)
+        task = self._task_digest(spool)
+        job = Job(spool.digest[:12], agent[:8], model[:6], settings=operator[:6], task=task[:6])
+        done = await background.in_thread(self._resume, job, spool)
         self._work = partial(asyncio.sleep, 0)
         if self.summary.remaining:
             settings = replace(self._settings, concurrency=min(self._settings.concurrency, self.summary.remaining))
             runner, needs = Runner(backend, settings, approvals, self._notify), Needs(spool.has_prompts, spool.tools)
             self._stack.push_async_callback(runner.close)
             await runner.open(needs)
-            job = job.with_tools(runner.offer, filter(needs.covers, backend.tools))
-            self._check(job, "tools", "definitions")
+            instructions = backend.registry.routes.instructions if needs.model else {}
+            job = job.with_tools(runner.offer, filter(needs.covers, backend.tools), instructions)
+            self._check(job, "tools", "definitions", "instructions")
             self._breaker = Breaker(self._max_failures, self.summary.remaining)
             rows = self._breaker.watch(spool.rows(skip=done))
             if self._ray is None:
@@ -194,18 +204,26 @@ class Batch:
         if self._wants_spares and self._settings.share and shares_all:
             raise UsageError("spares are copies of servers that rows do not share, and --share leaves none")
 
+    def _task_digest(self, spool: Spool) -> str:
+        if self._settings.task and not spool.has_prompts:
+            raise UsageError(f"no row asks a model, so {min(self._settings.task)} could have no effect")
+        return task_digest(spool.options_digest, self._settings.task)
+
     def _provider_name(self, declarations: Declarations, options: HostOptions) -> str:
         given = self._options.get("provider")
         return provider_name(declarations, options) if isinstance(given, str | None) else type(given).__qualname__
 
-    def _resume(self, job: Job, total: int) -> bytearray:
-        done = bytearray(total + 1)
+    def _resume(self, job: Job, spool: Spool) -> bytearray:
+        done = bytearray(spool.total + 1)
         if output := self._output:
             output.scan(done, self._retried_kinds)
+        if spool.columns and not (output and any(each.endswith(f"-{job.task}") for each in output.jobs)):
+            self._notify(explanation(spool.columns))
+        if output:
             job.check(output.name, output.jobs, ["input"])
-            self._check(job, "agent", "model", "settings")
+            self._check(job, "agent", "model", "settings", "task")
             self.summary.resumed_kinds, self.summary.resumed_errors = output.errors, output.errors.total()
-        self.summary.total, self.summary.resumed = total, done.count(1)
+        self.summary.total, self.summary.resumed = spool.total, done.count(1)
         return done
 
     def _check(self, job: Job, *parts: str) -> None:

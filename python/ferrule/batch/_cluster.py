@@ -93,7 +93,8 @@ class Cluster:
             self._owns_connection = True
         # As resolved here, so that the operator's config.yaml binds every node. The home is each node's own.
         keywords = {field.name: getattr(options, field.name) for field in fields(options) if field.name != "home"}
-        keywords |= {name: self._keywords[name] for name in ("tools", "provider", "home") if self._keywords.get(name)}
+        objects = ("tools", "provider", "embed", "home")
+        keywords |= {name: self._keywords[name] for name in objects if self._keywords.get(name)}
         approved = frozenset(self._approved)
         model = model_choice(declarations, options) if needs.model else None
         has_hook = bool(self._keywords.get("on_event"))

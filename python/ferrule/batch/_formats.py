@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ferrule._core import loads
+from ferrule.batch._columns import MEANINGS
 from ferrule.errors import UsageError
 
 #: The line that a row starts on, and its columns or else what is wrong with it.
@@ -100,7 +101,8 @@ def _table(lines: Iterator[str], wanted: Wanted, separators: str = _SEPARATORS) 
         advice = "--template '{column}' makes prompts from other columns"
         raise UsageError(f"no header names {needed}; the first line is {first!r}. {advice}")
     above, separator, names, is_padded = header
-    if twice := [name for name in names if names.count(name) > 1 and name in {"id", "arguments"}.union(*wanted)]:
+    meaningful = {"id", "arguments"}.union(MEANINGS, *wanted)
+    if twice := [name for name in names if names.count(name) > 1 and name in meaningful]:
         raise UsageError(f"line {above} has two columns named {twice[0]!r}; rename one")
     reader = csv.reader(chain(top[above:], lines), delimiter=separator, skipinitialspace=is_padded, strict=True)
     while True:

@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 
 from ferrule._calls.tool import Tool
 from ferrule._config import Declarations, ServerSpec, Source
-from ferrule._config.options import HostOptions, Limits
+from ferrule._config.options import Endpoint, HostOptions, Limits
 from ferrule._config.variables import Expander
 from ferrule._trust.code import files_run, paths_named
 from ferrule._trust.digests import sha256_of
+from ferrule.agent._task import read_task
 from ferrule.errors import UsageError
 
 _CHANGES = {
@@ -24,6 +25,8 @@ _CHANGES = {
     "tools": "the agent's servers now offer other tools",
     "settings": "the provider, a limit or the operator's approval rules have changed",
     "definitions": "a tool's description or schema has changed",
+    "instructions": "a server's instructions have changed",
+    "task": "rows are now given another system text, conversation, image, set of tools, option or output schema",
 }
 
 
@@ -37,18 +40,22 @@ class Job(NamedTuple):
     #: A job from 0.1.0 ends before these. New parts go last, and the meaning of an old one never changes.
     settings: str = ""
     definitions: str = ""
+    instructions: str = ""
+    #: Empty if nothing sets up the rows' runs, which is so of every job that ends before it.
+    task: str = ""
 
     def __str__(self) -> str:
-        return "-".join(self)
+        return "-".join(self).rstrip("-")
 
-    def with_tools(self, names: Iterable[str], used: Iterable[Tool]) -> Job:
+    def with_tools(self, names: Iterable[str], used: Iterable[Tool], instructions: Mapping[str, str]) -> Job:
         """`names` are those of all tools on offer. Only the definitions of those that rows may call count."""
         definitions = {tool.name: [tool.description, tool.definition.get("inputSchema")] for tool in used}
-        return self._replace(tools=_digest(sorted(names))[:6], definitions=_digest(definitions)[:6])
+        tools, told = _digest(sorted(names))[:6], _digest(instructions)[:6]
+        return self._replace(tools=tools, definitions=_digest(definitions)[:6], instructions=told)
 
     def check(self, output: str, earlier: Iterable[str], parts: Iterable[str]) -> None:
         """Refuse to add to lines whose job differs in any of these parts."""
-        others = [dict(zip(self._fields, job.split("-"), strict=False)) for job in earlier]
+        others = [{"task": ""} | dict(zip(self._fields, job.split("-"), strict=False)) for job in earlier]
         for part in parts:
             ours = getattr(self, part)
             if any(other.get(part, ours) != ours for other in others):
@@ -82,7 +89,18 @@ def provider_name(declarations: Declarations, options: HostOptions) -> str:
 def settings_digest(options: HostOptions, provider: str | None, *, elicits: bool) -> str:
     """What the operator chooses that can change a row's result. `provider` is None if no row asks a model."""
     limits = replace(options.limits, max_declaration_bytes=Limits().max_declaration_bytes)
-    return _digest([limits, {_digest(block) for block in options.approval}, provider, elicits])
+    parts = [limits, {_digest(block) for block in options.approval}, provider, elicits]
+    named = options.providers.get(provider or "", Endpoint())
+    asking = [{**named.extra_body, **options.extra_body}, options.tool_search, bool(options.trim)]
+    # Defaults are left out, so that a job from before these settings can resume.
+    return _digest(parts if provider is None or asking == [{}, "auto", False] else [*parts, asking])
+
+
+def task_digest(rows: str, defaults: Mapping[str, Any]) -> str:
+    """`rows` is the digest of their own settings."""
+    task = read_task("any prompt", defaults)
+    given = [task.system, task.model_options, task.output and task.output.schema]
+    return _digest([rows, given]) if rows or defaults else ""
 
 
 def _contents(declarations: Declarations, options: HostOptions, depth: int) -> Iterator[object]:

@@ -66,7 +66,7 @@ class Pacer:
                 completion = await provider.complete(request)
             except RateLimitedError as error:
                 attempts += 1
-                if not self._back_off(error, sent_in) or attempts == _MOST_ATTEMPTS:
+                if not (error.should_retry and self._back_off(error, sent_in)) or attempts == _MOST_ATTEMPTS:
                     raise
             else:
                 self.window += max(1 / self.window, _LEAST_GROWTH)

@@ -8,6 +8,7 @@ from time import perf_counter
 from typing import Any, Literal, NotRequired, TypedDict, get_args
 
 from ferrule.agent import Answer, BadKeyError, Message, ModelUnavailableError
+from ferrule.agent._errors import InputError
 from ferrule.batch._rows import Row, RowId
 from ferrule.errors import DeniedError, FerruleError, ModelError, RpcError, UnknownToolError
 
@@ -26,6 +27,7 @@ _KIND_OF: tuple[tuple[type[Exception], ErrorKind], ...] = (
     (DeniedError, "policy"),
     (RpcError, "tool"),
     (UnknownToolError, "input"),
+    (InputError, "input"),
 )
 
 
@@ -52,6 +54,7 @@ class Record(TypedDict):
     timings: dict[str, float]
     transcript: list[Message]
     structured: NotRequired[Any]
+    notices: NotRequired[list[str]]
     first_error: NotRequired[Fault | None]
     content: NotRequired[list[dict[str, Any]]]
 
@@ -72,18 +75,18 @@ def fault_of(error: BaseException) -> Fault:
 
 
 def make_record(job: str, row: Row, answer: Answer, timings: Timings, fault: Fault | None) -> Record:
-    return {
+    record: Record = {
         "version": VERSION,
         "job": job,
         "row": row.number,
         "status": "error" if fault else "ok",
         "id": row.id,
-        "output": (answer.output or None) if fault else answer.output,
+        "output": (answer.text or None) if fault else answer.text,
         "error": fault,
         "retries": 0,
         "finish": None if fault or row.tool else answer.finish,
         "steps": answer.steps,
-        "usage": {"input_tokens": answer.usage.input_tokens, "output_tokens": answer.usage.output_tokens},
+        "usage": answer.usage.as_dict(),
         # Whole microseconds first: `round(x, 6)` takes ten times as long.
         "timings": {
             "total": int(timings.total * 1e6) / 1e6,
@@ -94,6 +97,9 @@ def make_record(job: str, row: Row, answer: Answer, timings: Timings, fault: Fau
         },
         "transcript": answer.messages,
     }
+    if answer.notices:
+        record["notices"] = answer.notices
+    return record
 
 
 @dataclass(slots=True)
@@ -111,6 +117,9 @@ class Summary:
     errors: Counter[ErrorKind] = field(default_factory=Counter)
     #: The first message of each kind of error.
     examples: dict[ErrorKind, str] = field(default_factory=dict)
+    #: Rows that have `notices`, such as that results were left out, and the first of those.
+    noticed: int = 0
+    first_notice: str = ""
     input_tokens: int = 0
     output_tokens: int = 0
     #: Summed over rows.
@@ -144,6 +153,8 @@ class Summary:
             self.ok += 1
             if (finish := record["finish"]) and finish != "stop":
                 self.incomplete[finish] += 1
+        if "notices" in record:
+            self.noticed, self.first_notice = self.noticed + 1, self.first_notice or record["notices"][0]
         usage, timings = record["usage"], record["timings"]
         self.input_tokens += usage["input_tokens"]
         self.output_tokens += usage["output_tokens"]

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from math import isnan
 from numbers import Integral
 from string import Formatter
 from typing import Any, NamedTuple
 
 from ferrule._core import dumps, loads
+from ferrule.batch._columns import MEANINGS, Options
 from ferrule.batch._formats import column_name
 from ferrule.errors import UsageError
 
@@ -28,6 +30,8 @@ class Row(NamedTuple):
     arguments: Any
     #: Why it cannot be run.
     problem: str | None
+    #: Keywords for its run.
+    options: Options | None = None
 
 
 class PromptTemplate:
@@ -56,11 +60,19 @@ class PromptTemplate:
         return "".join(pieces)
 
 
-def fields_of(entry: Mapping[str, Any] | str, template: PromptTemplate | None) -> Fields:
+def read_row(entry: Mapping[str, Any] | str, template: PromptTemplate | None) -> tuple[Fields, Options | None]:
+    """Its fields, and those of its cells that set up its run. A column that the template takes is just text."""
     if isinstance(entry, str):
-        return None, None, None, None, entry
-    if not entry.keys() <= _USUAL:
-        entry = {**{column_name(name): value for name, value in entry.items()}, **entry}
+        return (None, None, None, None, entry), None
+    if entry.keys() <= _USUAL:
+        return _fields(entry, template, has_messages=False), None
+    entry = {**{column_name(name): value for name, value in entry.items()}, **entry}
+    names = (name for name in MEANINGS if not (template and name in template.columns))
+    cells = {name: entry[name] for name in names if not _is_blank(entry.get(name))}
+    return _fields(entry, template, has_messages="messages" in cells), cells
+
+
+def _fields(entry: Mapping[str, Any], template: PromptTemplate | None, *, has_messages: bool) -> Fields:
     row_id = entry.get("id")
     if isinstance(row_id, str):
         row_id = row_id.strip() or None
@@ -76,9 +88,11 @@ def fields_of(entry: Mapping[str, Any] | str, template: PromptTemplate | None) -
             return row_id, _prompt(template.fill(entry)), None, None, None
         if not _is_blank(tool := entry.get("tool")):
             return row_id, None, *_call(tool, entry), None
+        if has_messages and _is_blank(entry.get("prompt")):
+            return row_id, None, None, None, None
         if "prompt" not in entry and "tool" not in entry:
             has = ", ".join(dict.fromkeys(map(column_name, entry)))[:200] or "nothing"
-            raise ValueError(f"it has {has}, but no prompt or tool; --template '{{column}}' makes a prompt")
+            raise ValueError(f"it has {has}, but no prompt, messages or tool; --template '{{column}}' makes a prompt")
         return row_id, _prompt(entry.get("prompt")), None, None, None
     except (TypeError, ValueError) as error:
         return row_id, None, None, None, str(error)
@@ -112,4 +126,5 @@ def _call(tool: object, entry: Mapping[str, Any]) -> tuple[str, Any]:
 
 
 def _is_blank(value: object) -> bool:
-    return value is None or (isinstance(value, str) and not value.strip())
+    """pandas gives NaN for an empty cell."""
+    return not value.strip() if isinstance(value, str) else value is None or (type(value) is float and isnan(value))

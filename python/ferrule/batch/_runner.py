@@ -10,7 +10,7 @@ from time import perf_counter
 from typing import Any
 
 from ferrule._calls.tool import Tool
-from ferrule._core import scrub
+from ferrule._core import loads, scrub
 from ferrule._mcp.results import ToolResult
 from ferrule._servers.lease import Lease
 from ferrule._session.backend import Backend
@@ -19,7 +19,9 @@ from ferrule._tools.subagent import SubagentFailure
 from ferrule.agent import Answer, ToolCall
 from ferrule.agent._messages import scrubbed
 from ferrule.agent._results import Send
+from ferrule.agent._run import run_call, run_turn
 from ferrule.batch._approvals import Approvals
+from ferrule.batch._columns import with_defaults
 from ferrule.batch._pacing import PacedProvider, Pacer
 from ferrule.batch._records import Fault, Record, fault_of, make_record
 from ferrule.batch._rows import Row
@@ -78,12 +80,18 @@ class Runner:
             fault, result = await self._attempt_in_time(row, send, scope)
         scope.timings.total = perf_counter() - start
         record = make_record(job, row, scope.answer, scope.timings, fault)
+        if not (fault or row.tool) and self._is_validated(row):
+            record["structured"] = loads(scope.answer.text.encode(errors="replace"))
         if result is not None and result.structured is not None:
             record["structured"] = scrubbed(result.structured)
         if result is not None and any(block.get("text") is None for block in result.content):
             record["content"] = scrubbed(result.content)
         deliver(record)
         await lease.release()
+
+    def _is_validated(self, row: Row) -> bool:
+        given = self._settings.task
+        return "output_schema" in given or "output_type" in given or "output_schema" in (row.options or ())
 
     async def _attempt_in_time(self, row: Row, send: Send, scope: RowScope) -> tuple[Fault | None, ToolResult | None]:
         try:
@@ -99,10 +107,11 @@ class Runner:
         try:
             if row.tool:
                 return await self._call({"id": "call_0", "name": row.tool, "arguments": row.arguments}, send, answer)
-            await self._agent.run(send, row.prompt or "", raise_faults=True, into=answer)
+            task = with_defaults(row.options, self._settings.task) if row.options else self._settings.task
+            await run_turn(self._agent, send, row.prompt, raise_faults=True, into=answer, **task)
         except (Exception, asyncio.CancelledError) as error:
             # A cancellation that nobody asked for is a tool's or a provider's bug, and must not lose the row.
-            if (task := asyncio.current_task()) and task.cancelling():
+            if (running := asyncio.current_task()) and running.cancelling():
                 raise asyncio.CancelledError from None
             fault = fault_of(error)
             if fault["kind"] == "input":
@@ -111,11 +120,11 @@ class Runner:
         return None, None
 
     async def _call(self, call: ToolCall, send: Send, answer: Answer) -> tuple[Fault | None, ToolResult | None]:
-        result = await self._agent.call(send, call, answer)
-        answer.output = scrub(result.full_text)
+        result = await run_call(self._agent, send, call, answer)
+        answer.text = scrub(result.full_text)
         if isinstance(result, SubagentFailure):
             raise result.error
-        return {"kind": "tool", "type": "ToolError", "message": answer.output} if result.is_error else None, result
+        return {"kind": "tool", "type": "ToolError", "message": answer.text} if result.is_error else None, result
 
     async def _prepare(self, backend: Backend, needs: Needs, path: str) -> None:
         """`path` is empty for the agent itself, and such as `researcher/reader/` for a subagent."""
@@ -141,8 +150,7 @@ class Runner:
             self._notify(notice(diagnostic))
         self._approvals.check()
         backend.check_connected()
-        skipped = (each for each in backend.diagnostics if each.tool is None)
-        if needs.model and (failed := [each.server for each in skipped if not isinstance(each.error, DeniedError)]):
+        if needs.model and (failed := [failure.server or "a server" for failure in backend.failures()]):
             advice = "fix it, or disable it to run without"
             raise ConnectError(f"every answer would be given without the tools of {', '.join(failed)}; {advice}")
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from math import inf
+from typing import Any
 
 from ferrule.batch._records import KINDS, RETRIED_KINDS, ErrorKind
 from ferrule.errors import UsageError
@@ -24,6 +25,8 @@ class Settings:
     tokens_per_minute: float | None = None
     #: Seconds, not counting waits for a rate limit or for a server to start.
     row_timeout: float | None = None
+    #: Keywords for the run of every row.
+    task: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for name, least in (("concurrency", 1), ("replicas", 1), ("spares", 0)):

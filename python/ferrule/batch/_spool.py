@@ -11,12 +11,14 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from io import IOBase
 from itertools import islice, starmap
+from pathlib import Path
 from tempfile import SpooledTemporaryFile, gettempdir
 from typing import Any
 
 from ferrule._core import dumps, loads
+from ferrule.batch._columns import Options, read_options
 from ferrule.batch._formats import Entry, read_entries
-from ferrule.batch._rows import PromptTemplate, Row, fields_of
+from ferrule.batch._rows import Fields, PromptTemplate, Row, read_row
 from ferrule.errors import FerruleError, UsageError
 
 Input = str | os.PathLike[str] | Iterable[Mapping[str, Any] | str]
@@ -30,6 +32,9 @@ class Spool:
         self.total = 0
         #: Of what the rows ask for, so a file that is only saved another way is the same input.
         self.digest = ""
+        #: The columns that set up any row's run, and a digest of what they hold. It is empty if there are none.
+        self.columns: set[str] = set()
+        self.options_digest = ""
         self.has_prompts = False
         #: The tools that rows call directly.
         self.tools: set[str] = set()
@@ -40,7 +45,7 @@ class Spool:
         form = None if template is None else PromptTemplate(template)
         if isinstance(rows, str | os.PathLike):
             name = os.fspath(rows)
-            entries = read_entries(name, format, [form.columns] if form else [{"prompt"}, {"tool"}])
+            entries = read_entries(name, format, [form.columns] if form else [{"prompt"}, {"tool"}, {"messages"}])
         elif hasattr(rows, "columns"):
             raise UsageError("iterating over a data frame gives its columns; pass its rows, as to_dict('records') does")
         elif isinstance(rows, IOBase):
@@ -49,28 +54,34 @@ class Spool:
             name, entries = "the input", starmap(_entry, enumerate(rows, 1))
         else:
             raise UsageError("the input must be a path, or an iterable of prompts or mappings")
-        digest, seen, usable = hashlib.sha256(), set(), False
+        digest, options_digest = hashlib.sha256(), hashlib.sha256()
+        seen, usable, folder = set(), False, Path(name).parent
         pending: list[bytes] = []
         for line, entry in entries:
-            row_id, prompt, tool, _, problem = fields = fields_of(entry, form)
+            fields, cells = read_row(entry, form)
+            row_id, prompt, tool, _, problem = fields
             if row_id is not None:
                 # Hashes keep the memory the same however long the ids are.
                 if (key := hash(str(row_id))) in seen:
                     self._write(pending)
                     self._refuse_repeat(name, str(row_id), line)
                 seen.add(key)
-            if tool:
-                self.tools.add(tool)
-            elif prompt:
-                self.has_prompts = True
-            usable = usable or not problem
             text = dumps(fields)
             digest.update(dumps(row_id) if problem else text)
+            if cells and not problem:
+                text, problem = self._with_options(fields, cells, folder)
+                # A row that has only messages is told from another by those.
+                (options_digest if prompt or tool else digest).update(text)
+            if not problem:
+                usable, self.has_prompts = True, self.has_prompts or not tool
+                if tool:
+                    self.tools.add(tool)
             pending.append(b"[%d,%b\n" % (line, text[1:]))
             if len(pending) == _ROWS_A_WRITE:
                 self._write(pending)
         self._write(pending)
         self.digest, self._has_ids = digest.hexdigest(), bool(seen)
+        self.options_digest = options_digest.hexdigest() if self.columns else ""
         if not usable:
             first = [f"; line {row.line}: {row.problem}" for row in islice(self.rows(), 1)]
             raise UsageError(f"{name} has no row that can be run{''.join(first)}")
@@ -80,14 +91,25 @@ class Spool:
         self._file.seek(0)
         for number, text in enumerate(self._file, 1):
             if skip is None or not skip[number]:
-                line, row_id, prompt, tool, arguments, problem = loads(text)
+                line, row_id, *rest = loads(text)
                 if row_id is None:
                     # A number could be another row's own id.
                     row_id = f"(row {number})" if self._has_ids else number
-                yield Row(number, line, row_id, prompt, tool, arguments, problem)
+                yield Row(number, line, row_id, *rest)
 
     def close(self) -> None:
         self._file.close()
+
+    def _with_options(self, fields: Fields, cells: Options, folder: Path) -> tuple[bytes, str | None]:
+        """The row as it is kept, and why it cannot be run."""
+        row_id, prompt, tool, _, _ = fields
+        self.columns.update(cells)
+        try:
+            if tool:
+                raise ValueError(f"it calls a tool with no model, so its {min(cells)} could have no effect")
+            return dumps([*fields, read_options(cells, prompt, folder)]), None
+        except (UsageError, TypeError, ValueError) as error:
+            return dumps([row_id, None, None, None, str(error)]), str(error)
 
     def _write(self, pending: list[bytes]) -> None:
         try:

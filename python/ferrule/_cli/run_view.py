@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import json
 import shutil
+from typing import Any
 
 import click
 
-from ferrule._cli.output import inert
+from ferrule._cli.call_progress import ProgressView
+from ferrule._cli.output import inert, status_line
+from ferrule._mcp.results import ToolResult
+from ferrule._session.session import Session
 from ferrule.agent import Answer, Message, RunEvent
 
 _ENDINGS = {
@@ -18,12 +22,20 @@ _ENDINGS = {
 
 
 class RunView:
-    """A watcher for `Agent.run`."""
+    """A watcher for a run."""
 
     def __init__(self, *, calls: bool = True) -> None:
         """Without `calls`, only those that fail are shown."""
         self._calls = calls
         self._line_is_open = False
+        self._progress = ProgressView()
+
+    async def call(self, session: Session, name: str, arguments: dict[str, Any]) -> ToolResult:
+        """Make a call, and show its progress."""
+        if not self._calls:
+            return await session.call(name, arguments)
+        with self._progress.following(name) as on_progress:
+            return await session.call(name, arguments, on_progress=on_progress)
 
     def __call__(self, event: RunEvent) -> None:
         if event.kind == "text":
@@ -40,6 +52,8 @@ class RunView:
         self.end_line()
         for call in message.get("tool_calls", ()) if self._calls else ():
             self.note(one_line(f"→ {call['name']} {json.dumps(call['arguments'], ensure_ascii=False)}"), fg="cyan")
+        for change in message.get("mended", ()) if self._calls else ():
+            self.note(one_line(f"  {message['name']}: {change}"), fg="yellow")
         if message.get("is_error"):
             self.note(one_line(f"✗ {message['name']}: {message['content']}", lines=6), fg="red")
         elif message["role"] == "tool" and self._calls:
@@ -51,6 +65,7 @@ class RunView:
 
     def note(self, text: str, fg: str | None = None) -> None:
         self.end_line()
+        status_line.erase()
         click.secho(inert(text), err=True, fg=fg, dim=fg is None)
 
     def end_line(self) -> None:
@@ -59,6 +74,7 @@ class RunView:
 
     def _write(self, text: str) -> None:
         if text:
+            status_line.erase()
             # A CR LF can be split between two pieces.
             click.echo(inert(text.replace("\r", "")).encode(), nl=False)
             self._line_is_open = not text.endswith("\n")

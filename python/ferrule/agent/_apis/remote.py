@@ -1,0 +1,176 @@
+"""What the HTTP providers share: sending a request, and reading its reply whole or as a stream."""
+
+from __future__ import annotations
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable, Mapping
+from typing import Any, ClassVar
+
+from ferrule._config.options import Endpoint, HostOptions
+from ferrule._config.redaction import shown_url
+from ferrule._core import loads
+from ferrule._mcp.http import HttpClient, StreamedResponse
+from ferrule._support.lenient import as_dict
+from ferrule._support.secrets import register
+from ferrule.agent._apis.failures import Failure, RequestRefusedError, error_for, generation_failed
+from ferrule.agent._errors import ModelUnavailableError
+from ferrule.agent._provider import Completion, Request
+from ferrule.errors import CallTimeoutError, ConnectError, ModelError, ProtocolError
+
+Json = dict[str, Any]
+OnText = Callable[[str], object]
+
+#: For a whole reply or, in a stream, for each piece.
+TIMEOUT = 600
+_LONGEST_STREAM = 3600
+
+
+class _Failed(Exception):
+    """Carries a Failure to where the request is known."""
+
+
+class RemoteProvider(ABC):
+    path: ClassVar[str]
+
+    def __init__(self, endpoint: Endpoint, model: str, options: HostOptions) -> None:
+        base, mark, query = (endpoint.base_url or "").partition("?")
+        self._url = self.root(base.rstrip("/").removesuffix(self.path)) + self.path + mark + query
+        self._origin, self._model, self._endpoint = shown_url(self._url), model, endpoint
+        key = {"authorization": f"Bearer {endpoint.api_key}"} if endpoint.api_key else {}
+        self._headers = {"content-type": "application/json", **key, **endpoint.extra_headers}
+        self._http = HttpClient.trusted(options)
+        self._secrets = register("api_key", endpoint.api_key or "") + register("base_url", self._url)
+        self._max_bytes = options.limits.max_message_bytes
+        #: What ferrule adds of its own accord, and this endpoint has refused. No setting of the user's is among it.
+        self._refused: set[str] = set()
+
+    @staticmethod
+    def root(base_url: str) -> str:
+        return base_url
+
+    def headers(self, request: Request) -> Mapping[str, str]:
+        return self._headers
+
+    def is_streamed(self, request: Request) -> bool:
+        return request.on_text is not None
+
+    @abstractmethod
+    def body(self, request: Request) -> bytes: ...
+
+    @abstractmethod
+    def blamed(self, reason: str, request: Request) -> set[str]:
+        """What a refusal names, of the things that `body` can do without."""
+
+    @staticmethod
+    @abstractmethod
+    def parse(reply: Json) -> Completion: ...
+
+    @abstractmethod
+    async def assemble(self, events: AsyncIterator[Json], on_text: OnText) -> Json | None:
+        """A stream as the reply that `parse` takes, or None if it ended early."""
+
+    async def complete(self, request: Request) -> Completion:
+        body = self.body(request)
+        while True:
+            try:
+                if self.is_streamed(request):
+                    return await self._stream(request, body)
+                # A redirect could carry the conversation to another host.
+                response = await self._http.request(
+                    "POST", self._url, headers=self.headers(request), body=body, timeout=TIMEOUT, follow_redirects=False
+                )
+                return self._unstreamed(response.status, response.headers, response.body)
+            except (ConnectError, CallTimeoutError) as error:
+                raise ModelUnavailableError(f"no reply from the model at {self._origin}: {error}") from None
+            except ProtocolError as error:
+                raise ModelError(f"cannot read the reply of the model at {self._origin}: {error}") from None
+            except _Failed as failed:
+                failure = error_for(failed.args[0], request, self._origin, self._endpoint.api_key_env or "api_key")
+            if isinstance(failure, RequestRefusedError):
+                self._refused |= self.blamed(failure.reason, request)
+                # Compared whole, as another request may have been told the same meanwhile.
+                if (plainer := self.body(request)) != body:
+                    body = plainer
+                    continue
+                failure = ModelError(failure.message)
+            raise failure
+
+    async def _stream(self, request: Request, body: bytes) -> Completion:
+        on_text = request.on_text or (lambda text: None)
+        async with self._http.stream(
+            "POST", self._url, headers=self.headers(request), body=body, timeout=TIMEOUT, follow_redirects=False
+        ) as response:
+            if response.status != 200 or "event-stream" not in response.headers.get("content-type", ""):
+                completion = self._unstreamed(response.status, response.headers, await response.read())
+                on_text(completion.message["content"])
+                return completion
+            reply = await self.assemble(self._events(response), on_text)
+        if reply is None:
+            raise ModelUnavailableError(f"the reply of the model at {self._origin} broke off")
+        return checked(self.parse(_unless_error(reply)))
+
+    async def _events(self, response: StreamedResponse) -> AsyncIterator[Json]:
+        size, due = 0, time.monotonic() + _LONGEST_STREAM
+        async for event in response.events():
+            if (size := size + len(event.data)) > self._max_bytes:
+                raise ProtocolError(f"it is larger than {self._max_bytes} bytes (limits.max_message_bytes)")
+            if time.monotonic() > due:
+                raise CallTimeoutError(f"it was still streaming after {_LONGEST_STREAM} s")
+            if event.event == "error":
+                raise _Failed(Failure(event.data))
+            if event.data.strip() == "[DONE]":
+                yield {"done": True}
+                return
+            if event.data:
+                yield _decoded(event.data.encode())
+
+    def _unstreamed(self, status: int, headers: Mapping[str, str], body: bytes) -> Completion:
+        if status != 200:
+            raise _Failed(Failure(body, status, headers))
+        return checked(self.parse(_decoded(body)))
+
+
+def checked(completion: Completion) -> Completion:
+    """A model that chose to say nothing has still read its input, and an endpoint that dropped the request has not."""
+    message = completion.message
+    if completion.finish == "stop" and not (
+        message["content"] or "tool_calls" in message or completion.usage.total_tokens
+    ):
+        raise generation_failed("it holds no text, no call and no usage")
+    return completion
+
+
+def count(usage: object, *keys: str) -> int:
+    """The sum of those token counts that are there."""
+    total = 0
+    if type(usage) is dict:
+        for key in keys:
+            if type(tokens := usage.get(key)) is int:
+                total += tokens
+    return total
+
+
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def error_text(error: object) -> str:
+    """APIs send an error as a string, or as an object with a `message`."""
+    return as_text(error) or as_text(as_dict(error).get("message"))
+
+
+def _decoded(body: bytes) -> Json:
+    try:
+        reply = loads(body)
+    except ValueError:
+        reply = None
+    if not isinstance(reply, dict):
+        raise ProtocolError("it is not a JSON object; check the base URL")
+    return _unless_error(reply)
+
+
+def _unless_error(reply: Json) -> Json:
+    if reply.get("error") or "error" in (reply.get("type"), reply.get("object")):
+        raise _Failed(Failure(reply))
+    return reply

@@ -1,0 +1,176 @@
+"""OpenAI's Responses API, without state: every request carries the conversation, and its reasoning encrypted."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import AsyncIterator, Iterable
+
+from ferrule._core import dumps
+from ferrule._support.lenient import as_dict, as_list
+from ferrule.agent._apis.calls import arguments_text, with_valid_ids
+from ferrule.agent._apis.failures import generation_failed
+from ferrule.agent._apis.remote import Json, OnText, RemoteProvider, as_text, count
+from ferrule.agent._apis.settings import for_responses, without_tool_settings
+from ferrule.agent._messages import Message, ToolCall, flagged_text, image_url, tool_call
+from ferrule.agent._provider import Completion, Finish, Request, Usage
+from ferrule.agent._schemas import adapt
+from ferrule.agent._toolset import Described, definition
+from ferrule.errors import ProtocolError
+
+NATIVE = "openai-responses"
+
+_ENCRYPTED = "reasoning.encrypted_content"
+_INCOMPLETE: dict[str, Finish] = {"max_output_tokens": "length", "content_filter": "refusal", "": "incomplete"}
+_ENDINGS = ("response.completed", "response.incomplete", "response.failed")
+_ID = re.compile(".{1,64}")
+#: How endpoints name what they refuse, of the things that a request can do without.
+_OPTIONAL = {
+    _ENCRYPTED: re.compile(r"encrypted.content|\binclude\b", re.IGNORECASE),
+    "format": re.compile("text.format|response.format|json.schema|grammar", re.IGNORECASE),
+}
+
+
+def tool_definition(tool: Described, losses: list[str] | None = None) -> Json:
+    """Strict mode, the default here, would make every optional argument required."""
+    return {"type": "function", **definition(tool, adapt(tool.input_schema, losses), "parameters"), "strict": False}
+
+
+def wire_items(messages: Iterable[Message]) -> list[Json]:
+    items: list[Json] = []
+    for message in messages:
+        if message["role"] == "assistant":
+            items += _own_items(message)
+        elif message["role"] == "user":
+            items.append({"role": "user", "content": _content(message["content"], message)})
+        else:
+            output = _content(flagged_text(message), message)
+            items.append({"type": "function_call_output", "call_id": message["tool_call_id"], "output": output})
+    return items
+
+
+class ResponsesProvider(RemoteProvider):
+    path = "/responses"
+
+    def body(self, request: Request) -> bytes:
+        fields: Json = {
+            "model": self._model,
+            "store": False,
+            "input": wire_items(with_valid_ids(request.messages, _ID)),
+        }
+        if request.instructions:
+            fields["instructions"] = request.instructions
+        if request.on_text:
+            fields["stream"] = True
+        if request.options or self._endpoint.extra_body:
+            fields |= for_responses(request.options) | dict(self._endpoint.extra_body)
+        if _ENCRYPTED not in self._refused and _ENCRYPTED not in (included := fields.get("include", ())):
+            fields["include"] = [*included, _ENCRYPTED]
+        if request.output_schema and "format" not in self._refused:
+            schema = {"type": "json_schema", "name": "answer", "schema": request.output_schema, "strict": False}
+            fields["text"] = {"format": schema} | as_dict(fields.get("text"))
+        if not request.tools:
+            return dumps(without_tool_settings(fields))
+        return b"".join((dumps(fields)[:-1], b',"tools":', request.tools.encoded(tool_definition), b"}"))
+
+    def blamed(self, reason: str, request: Request) -> set[str]:
+        return {name for name, words in _OPTIONAL.items() if words.search(reason)}
+
+    @staticmethod
+    def parse(reply: Json) -> Completion:
+        if not isinstance(output := reply.get("output"), list):
+            raise ProtocolError("it is not a response; check the provider and the base URL")
+        items, finish = list(map(as_dict, output)), "stop"
+        if (status := reply.get("status") or "completed") == "incomplete":
+            reason = as_text(as_dict(reply.get("incomplete_details")).get("reason"))
+            finish = _INCOMPLETE.get(reason, reason)
+        elif status != "completed":
+            raise generation_failed(f"its status is {status}")
+        message: Message = {"role": "assistant", "content": "", "native": {NATIVE: items}}
+        if parts := _said(items):
+            message["content"] = _text(parts)
+            if any(part.get("refusal") for part in parts):
+                finish = "refusal"
+            if logprobs := [token for part in parts for token in as_list(part.get("logprobs"))]:
+                message["logprobs"] = logprobs
+        if finish != "refusal" and (calls := [item for item in items if item.get("type") == "function_call"]):
+            message["tool_calls"] = [_call(call, may_be_cut=finish != "stop") for call in calls]
+        return Completion(message, _usage(as_dict(reply.get("usage"))), finish)
+
+    async def assemble(self, events: AsyncIterator[Json], on_text: OnText) -> Json | None:
+        """Only finished items count, so no fragment can become a call."""
+        items: list[object] = []
+        response, speaker = None, None
+        async for event in events:
+            if (kind := event.get("type")) in ("response.output_text.delta", "response.refusal.delta"):
+                if speaker not in (None, speaker := event.get("output_index")):
+                    on_text("\n\n")
+                on_text(as_text(event.get("delta")))
+            elif kind == "response.output_item.done":
+                items.append(event.get("item"))
+            elif kind in _ENDINGS:
+                response = {"status": kind.removeprefix("response.")} | as_dict(event.get("response"))
+        # Some servers do not repeat the items at the end.
+        return response and response | {"output": response.get("output") or items}
+
+
+def _said(items: list[Json]) -> list[Json]:
+    """The parts of what the model wrote. Where it has answered, its commentary on the way is no part of that."""
+    messages = [item for item in items if item.get("type") == "message"]
+    if len(messages) > 1:
+        messages = [item for item in messages if item.get("phase") != "commentary"] or messages
+    parts: list[Json] = []
+    for item in messages:
+        parts += [{"text": "\n\n"}] * bool(parts) + list(map(as_dict, as_list(item.get("content"))))
+    return parts
+
+
+def _text(parts: list[Json]) -> str:
+    return "".join([as_text(part.get("text") or part.get("refusal")) for part in parts])
+
+
+def _call(item: Json, *, may_be_cut: bool) -> ToolCall:
+    # A call that was cut off before its arguments must not run as one that has none.
+    is_cut = may_be_cut or item.get("status") == "incomplete"
+    return tool_call(item.get("call_id"), item.get("name"), item.get("arguments") or ("{" if is_cut else None))
+
+
+def _usage(counts: Json) -> Usage:
+    read, written = counts.get("input_tokens_details"), counts.get("output_tokens_details")
+    return Usage(
+        count(counts, "input_tokens"),
+        count(counts, "output_tokens"),
+        count(read, "cached_tokens"),
+        count(read, "cache_write_tokens"),
+        count(written, "reasoning_tokens"),
+    )
+
+
+def _own_items(message: Message) -> list[Json]:
+    """The items as they came, unless the message has been edited since, or is from another API."""
+    calls, native = message.get("tool_calls", ()), message["native"].get(NATIVE) if "native" in message else None
+    places = [place for place, item in enumerate(native or ()) if item.get("type") == "function_call"]
+    if not native or len(places) != len(calls) or _text(_said(native)) != message["content"]:
+        text = [{"role": "assistant", "content": message["content"]}] if message["content"] else []
+        return text + [_call_item(call, {"type": "function_call"}) for call in calls]
+    # A reply may have nulls where a request may not.
+    items = [{k: v for k, v in item.items() if v is not None} if None in item.values() else item for item in native]
+    for place, call in zip(places, calls, strict=True):
+        items[place] = _call_item(call, items[place])
+    # Reasoning that was cut off before it led to anything is refused.
+    while items and items[-1].get("type") == "reasoning":
+        items.pop()
+    return items
+
+
+def _call_item(call: ToolCall, item: Json) -> Json:
+    text, written = arguments_text(call), item.get("arguments")
+    if text != written and written and isinstance(written, str) and isinstance(call["arguments"], dict):
+        text = written if tool_call("", "", written)["arguments"] == call["arguments"] else text
+    return item | {"call_id": call["id"], "name": call["name"], "arguments": text}
+
+
+def _content(text: str, message: Message) -> str | list[Json]:
+    if "images" not in message:
+        return text
+    images = [{"type": "input_image", "image_url": image_url(each), "detail": "auto"} for each in message["images"]]
+    return [{"type": "input_text", "text": text}, *images] if text else images

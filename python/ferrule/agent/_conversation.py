@@ -1,0 +1,125 @@
+"""One run's conversation, in its two forms: the transcript that is kept, and the messages that are sent."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+
+from ferrule.agent._messages import Message, Part, ToolCall, scrubbed
+from ferrule.agent._results import hides_secret, shows_redaction
+from ferrule.agent._tool_search import wrapped
+
+_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
+_LONGEST_NAME = 64
+_LEFT_OUT: dict[Part, str] = {
+    "content": "[This result was left out to make room. If you need it, ask again for less.]",
+    "images": "[The images were left out.]",
+}
+_OPENING: Message = {"role": "user", "content": "(The conversation begins.)"}
+
+
+class Conversation:
+    __slots__ = ("_is_plain", "messages", "transcript")
+
+    def __init__(self, transcript: list[Message]) -> None:
+        #: Without known secrets.
+        self.transcript = transcript
+        #: The same, but with any secrets that the user or the model wrote in this run.
+        self.messages: list[Message] = []
+        #: So far, the messages can be sent as they are.
+        self._is_plain = True
+
+    def resume(self, history: list[Message]) -> None:
+        self.transcript += map(_kept, history)
+        self.messages += (
+            own if own["role"] == "user" else clean for own, clean in zip(history, self.transcript, strict=True)
+        )
+        self._is_plain = False
+
+    def add(self, message: Message, saw_redaction: Callable[[], bool]) -> Message:
+        """Returns it as the transcript has it."""
+        kept, role = message, message["role"]
+        if role != "tool":
+            if shows_redaction(message) and (role == "user" or not saw_redaction()):
+                message["verbatim"] = True
+            kept = _kept(message)
+        self.messages.append(message)
+        self.transcript.append(kept)
+        return kept
+
+    def needs_tidying(self) -> None:
+        """Say so after adding what a strict endpoint might refuse."""
+        self._is_plain = False
+
+    def hides_secret(self) -> bool:
+        return any(map(hides_secret, self.messages))
+
+    def still_sent(self, part: Part, role: str | None = None) -> list[int]:
+        """The positions of the messages that have this part, and whose part has not been left out."""
+        return [
+            position
+            for position, message in enumerate(self.messages)
+            if part in message and part not in message.get("left_out", ()) and role in (None, message["role"])
+        ]
+
+    def leave_out(self, part: Part, positions: Iterable[int]) -> None:
+        """From now on, in later turns too. The transcript keeps it, and says so."""
+        self._is_plain = False
+        for position in positions:
+            for messages in (self.messages, self.transcript):
+                messages[position] = messages[position] | {"left_out": [*messages[position].get("left_out", ()), part]}
+
+    def outgoing(self, *, searches: bool) -> Sequence[Message]:
+        """What the strictest endpoint takes: the user first, the roles by turns, nothing empty, and legal names."""
+        if self._is_plain:
+            return self.messages
+        sent: list[Message] = []
+        names: dict[str, str] = {}
+        for message in map(_without_left_out, self.messages):
+            role = message["role"]
+            if "tool_calls" in message:
+                calls = [_named(wrapped(call) if searches else call) for call in message["tool_calls"]]
+                message, names = message | {"tool_calls": calls}, {call["id"]: call["name"] for call in calls}
+            elif role == "tool":
+                message = message | {"name": names[message["tool_call_id"]]}
+            elif not (message["content"].strip() or "images" in message):
+                continue
+            if role != "tool" and sent and sent[-1]["role"] == role:
+                message = _merged(sent.pop(), message)
+            sent.append(message)
+        return sent if sent and sent[0]["role"] == "user" else [_OPENING, *sent]
+
+
+def _kept(message: Message) -> Message:
+    if (kept := scrubbed(message)) is not message:
+        kept.pop("verbatim", None)
+        # These hold the text again, cut into pieces in which a secret would not be recognised.
+        kept.pop("logprobs", None)
+        if kept["content"] != message["content"]:
+            kept.pop("native", None)
+    return kept
+
+
+def _without_left_out(message: Message) -> Message:
+    if "left_out" not in message:
+        return message
+    rest, parts = message.copy(), message["left_out"]
+    if "content" in parts:
+        rest["content"] = _LEFT_OUT["content"]
+    if "images" in parts and "images" in rest:
+        del rest["images"]
+        rest["content"] += f"\n{_LEFT_OUT['images']}"
+    if "native" in parts:
+        rest.pop("native", None)
+    return rest
+
+
+def _named(call: ToolCall) -> ToolCall:
+    return call | {"name": _NOT_IN_A_NAME.sub("_", call["name"])[:_LONGEST_NAME] or "unnamed"}
+
+
+def _merged(first: Message, second: Message) -> Message:
+    merged = second | {"content": "\n\n".join(filter(None, (first["content"], second["content"])))}
+    if "images" in first:
+        merged["images"] = first["images"] + second.get("images", [])
+    return merged

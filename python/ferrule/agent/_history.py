@@ -1,0 +1,126 @@
+"""Reads an earlier conversation, in ferrule's shape or OpenAI's, into one in which every call has one result."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, cast
+
+from ferrule._support.lenient import as_dict
+from ferrule.agent._errors import InputError
+from ferrule.agent._images import read_image
+from ferrule.agent._messages import Image, Message, ToolCall, tool_call, with_unique_ids
+
+_INTERRUPTED = "The call was interrupted before its result came. It may or may not have taken effect."
+_SYSTEM = ("system", "developer")
+_TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
+_KEYS = Message.__required_keys__ | Message.__optional_keys__
+_KINDS = {"tool_calls": list, "images": list, "left_out": list, "native": dict}
+#: Members of OpenAI's own that say nothing further, or are read as the message's text.
+_UNSENT = ("refusal", "annotations", "audio", "parsed")
+
+
+class History(NamedTuple):
+    messages: list[Message]
+    #: The texts of its system messages.
+    system: list[str]
+    #: How many results answered no call, as when a conversation is cut at the front.
+    orphans: int
+
+
+def read_history(given: object, name: str) -> History:
+    if not isinstance(given, Sequence) or isinstance(given, str | bytes):
+        raise InputError(f"{name} must be a list, such as an earlier answer.messages, not {type(given).__name__}")
+    read = [_message(each, f"{name}[{position}]") for position, each in enumerate(given)]
+    system = [message["content"] for message in read if message["role"] in _SYSTEM]
+    messages, orphans = _answered(cast("Message", message) for message in read if message["role"] not in _SYSTEM)
+    return History(messages, system, orphans)
+
+
+def _message(given: Any, place: str) -> dict[str, Any]:
+    given = given.model_dump() if hasattr(given, "model_dump") else given
+    if not isinstance(given, Mapping) or given.get("role") not in ("user", "assistant", "tool", *_SYSTEM):
+        raise InputError(f"{place} must be a dict with the `role` user, assistant, tool or system")
+    if given.get("function_call"):
+        raise InputError(f"{place} has a `function_call`; write it under `tool_calls`")
+    message = {key: value for key, value in given.items() if key in _KEYS and value is not None}
+    for key, kind in _KINDS.items():
+        if not isinstance(message.get(key, kind()), kind):
+            raise InputError(f"{place} must have a {kind.__name__} as its `{key}`")
+    role, calls = message["role"], message.pop("tool_calls", ())
+    if "content" not in given and not calls:
+        raise InputError(f"{place} must have a `content`")
+    message["content"], images = _content(given.get("content") or given.get("refusal") or "", place)
+    images[:0] = (read_image(each, f"an image in {place}", None) for each in message.pop("images", ()))
+    if (images and role not in ("user", "tool")) or (calls and role != "assistant"):
+        raise InputError(f"{place} has {'calls' if calls else 'images'}, which the role {role} cannot have")
+    if role == "tool" and "tool_call_id" not in message:
+        raise InputError(f"{place} must have a `tool_call_id`")
+    if images:
+        message["images"] = images
+    if calls:
+        message["tool_calls"] = [_call(call, place) for call in calls]
+    if role == "assistant" and (native := _native(given)):
+        message["native"] = native
+    return message
+
+
+def _content(content: object, place: str) -> tuple[str, list[Image]]:
+    if isinstance(content, str):
+        return content, []
+    if not isinstance(content, list):
+        raise InputError(f"{place} must have a string or a list of parts as its `content`")
+    texts, images = [], []
+    for part in map(as_dict, content):
+        if (kind := part.get("type")) in _TEXT_PARTS and isinstance(text := part.get("text", part.get(kind)), str):
+            texts.append(text)
+        elif kind in ("image_url", "input_image"):
+            images.append(read_image(part.get("image_url"), f"an image in {place}", None))
+        else:
+            raise InputError(f"{place} has a part of type {kind!r}; the parts of `content` can be text and image_url")
+    return "\n".join(texts), images
+
+
+def _call(given: object, place: str) -> ToolCall:
+    function = as_dict(as_dict(given).get("function", given))
+    if "name" not in function:
+        raise InputError(f"{place} must have `tool_calls` that each have an `id`, a `name` and `arguments`")
+    call = tool_call(as_dict(given).get("id"), function["name"], function.get("arguments"))
+    return call | {"via": function["via"]} if "via" in function else call
+
+
+def _native(given: Mapping[str, Any]) -> dict[str, Any]:
+    """With what a server of OpenAI's kind added to its message, and in today's shape if version 1 stored it."""
+    native = dict(given.get("native") or {})
+    own = {key: value for key, value in given.items() if key not in (*_KEYS, *_UNSENT) and value}
+    signed = [as_dict(call).get("extra_content") for call in given.get("tool_calls") or ()]
+    if stored := as_dict(native.pop("openai", None)):
+        own |= {"reasoning_content": stored["reasoning"]} if stored.get("reasoning") else {}
+        signed = stored.get("extras", [])
+    if any(signed):
+        own["tool_calls"] = [{"extra_content": each} if each else {} for each in signed]
+    return native | {"openai-chat": own} if own else native
+
+
+def _answered(history: Iterable[Message]) -> tuple[list[Message], int]:
+    """The APIs refuse a call without its result, as after a turn that was cut short, and a result without its call."""
+    messages: list[Message] = []
+    waiting: list[tuple[str, ToolCall]] = []
+    orphans = 0
+    for message in history:
+        if message["role"] != "tool":
+            messages += (_interrupted(call) for _, call in waiting)
+            given, waiting = message.get("tool_calls", []), []
+            if given:
+                message["tool_calls"] = with_unique_ids(given, len(messages))
+                waiting = [(old["id"], new) for old, new in zip(given, message["tool_calls"], strict=True)]
+            messages.append(message)
+        elif (call_id := str(message["tool_call_id"])) in (ids := [old for old, _ in waiting]):
+            _, call = waiting.pop(ids.index(call_id))
+            messages.append(message | {"tool_call_id": call["id"], "name": call["name"]})
+        else:
+            orphans += 1
+    return [*messages, *(_interrupted(call) for _, call in waiting)], orphans
+
+
+def _interrupted(call: ToolCall) -> Message:
+    return {"role": "tool", "tool_call_id": call["id"], "name": call["name"], "content": _INTERRUPTED, "is_error": True}
