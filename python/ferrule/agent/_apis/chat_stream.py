@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import chain, pairwise
 from typing import Any
@@ -56,13 +57,9 @@ class _Call:
     def text(self) -> str:
         """Its arguments: the pieces in a row or, if that is no object, the one other reading that they have."""
         pieces = self.arguments
-        if _is_object(plain := "".join(pieces)) or len(pieces) < 2:
-            return plain
-        pieces = [piece for n, piece in enumerate(pieces) if piece != "{}" or 0 < n < len(pieces) - 1] or ["{}"]
-        is_cumulative = all(later.startswith(earlier) for earlier, later in pairwise(pieces))
-        is_repeated_whole = _is_object(earlier := "".join(pieces[:-1])) and _parsed(earlier) == _parsed(pieces[-1])
-        reading = pieces[-1] if is_cumulative or is_repeated_whole else "".join(pieces)
-        return reading if _is_object(reading) else plain
+        if len(pieces) < 2:
+            return "".join(pieces)
+        return next(filter(_is_object, _readings(pieces)), None) or "".join(pieces)
 
     def whole(self, *, cut: bool) -> Json:
         """At the token limit, pieces that make no object are just unfinished."""
@@ -114,6 +111,15 @@ class StreamedCalls:
                     raise generation_failed("it streamed arguments that belong to no one call")
                 waiting[0].arguments += call.arguments
         return [call.whole(cut=cut) for call in calls]
+
+
+def _readings(pieces: list[str]) -> Iterator[str]:
+    yield "".join(pieces)
+    # Without an empty object that only held the place.
+    for rest in (pieces, pieces[pieces[0] == "{}" : len(pieces) - (pieces[-1] == "{}")] or ["{}"]):
+        is_cumulative = all(later.startswith(earlier) for earlier, later in pairwise(rest))
+        is_repeated_whole = _is_object(rest[-1]) and _parsed("".join(rest[:-1])) == _parsed(rest[-1])
+        yield rest[-1] if is_cumulative or is_repeated_whole else "".join(rest)
 
 
 def _starts_another(call: _Call, name: str, piece: str) -> bool:
