@@ -88,6 +88,16 @@ def race(track: Track, rounds: int, rows: int, flags: list[str], peers: dict[str
     return ", ".join(f"{client} {figure(rate)}" for client, rate in finished.items()) + f" rows/s: {ratio:.1f}x"
 
 
+def responses(track: Track, rounds: int, rows: int = 30_000) -> str:
+    def timer(api: str) -> Callable[[], float]:
+        return lambda: rows / track.ferrule(rows, "--share", "--concurrency", AT_ONCE, "--provider", api)[0]
+
+    chat, newer = take_turns(["openai-chat", "openai-responses"], timer, rounds).values()
+    if not (chat and newer):
+        sys.exit("a client failed")
+    return f"{figure(newer)} rows/s, {newer / chat:.0%} of Chat Completions' {figure(chat)}"
+
+
 def wide(track: Track, rounds: int, at_once: int = 5_000, waves: int = 4) -> str:
     seconds = sorted(track.ferrule(waves * at_once, "--share", "--concurrency", at_once)[0] for _ in range(rounds))
     median, ideal = seconds[rounds // 2], waves * 2
@@ -103,6 +113,7 @@ def million(track: Track, rounds: int, rows: int = 1_000_000) -> str:
 #: Each with the milliseconds that the model takes.
 RACES: dict[str, tuple[Callable[[Track, int], str], int]] = {
     "shared": (partial(race, rows=30_000, flags=["--share"], peers={"lean": 500, "agents": 128}), 0),
+    "responses": (responses, 0),
     "isolated": (partial(race, rows=2_000, flags=[], peers={"lean-isolated": 256}), 0),
     "wide": (wide, 1_000),
     "million": (million, 0),

@@ -87,10 +87,11 @@ impl Site {
         if request.method() != Method::POST {
             return Ok(answer(StatusCode::METHOD_NOT_ALLOWED, JSON, Vec::new()));
         }
-        let body = request.into_body().collect().await?.to_bytes();
+        let (head, body) = request.into_parts();
+        let body = body.collect().await?.to_bytes();
         let (answer, paced) = match &self.service {
             Service::Mcp { server, sse } => answer_mcp(server, *sse, &body),
-            Service::Model => match model::complete(&body) {
+            Service::Model => match model::complete(head.uri.path(), &body) {
                 Ok(completion) => (answer(StatusCode::OK, JSON, completion.into()), true),
                 Err(error) => (answer(StatusCode::BAD_REQUEST, JSON, error.into()), false),
             },
