@@ -9,7 +9,8 @@ from ferrule.batch._rows import Row
 from ferrule.errors import FerruleError
 
 #: Errors that come of what one row holds, and so say nothing of the next.
-_ROW_SPECIFIC = frozenset(("BadRow", "ToolError", "RpcError", "UnknownToolError", "StepLimitError", "ContextFullError"))
+_ROW_SPECIFIC = {"BadRow", "InputError", "ToolError", "RpcError", "UnknownToolError"}
+_ROW_SPECIFIC |= {"StepLimitError", "ContextFullError", "InvalidOutputError"}
 
 
 class BatchStoppedError(FerruleError):
