@@ -8,7 +8,7 @@ import pytest
 from pydantic_ai.models.test import TestModel as AnyModel
 
 import ferrule
-from agent.model_server import KEY, PNG, Say, error
+from agent.model_server import KEY, PNG, Say, error, sse
 from ferrule.agent import BadKeyError, ContextFullError
 from support import ROOT, cli, config, puppet
 
@@ -85,3 +85,12 @@ def test_the_command_and_what_the_native_path_imports(local_model):
     command = [sys.executable, "-X", "importtime", "-m", "ferrule", "run", ROOT / "examples/calc", "go", *flags[-2:]]
     native = subprocess.run(command, capture_output=True, text=True)
     assert native.stdout == "native\n" and "pydantic" not in native.stderr and "tantivy" not in native.stderr
+
+
+@pytest.mark.parametrize("model", ["openai"], indirect=True)
+async def test_a_stream_that_breaks_off_makes_no_call(model, options):
+    call = {"index": 0, "id": "a", "type": "function", "function": {"name": "s__echo", "arguments": ""}}
+    head = {"id": "1", "created": 1, "model": "m", "object": "chat.completion.chunk"}
+    model.script += [sse(head | {"choices": [{"index": 0, "delta": {"tool_calls": [call]}}]}), Say("ok")]
+    async with ferrule.connect(config(s=puppet()), **options) as session:
+        assert len((await session.run("go", watch=[].append)).messages) == 2

@@ -18,7 +18,7 @@ from ferrule.agent import (
     TooManyToolsError,
 )
 from ferrule.agent._apis.failures import Failure, RequestRefusedError, error_for
-from ferrule.agent._toolset import Definitions
+from ferrule.agent._tool_search import PAIR
 from support import config
 
 WITH_ALL = [{"role": "user", "content": "a", "images": [{"url": "https://a"}], "native": {"a": 1}}]
@@ -30,7 +30,7 @@ def said(message, **more):
 
 def classed(status, body, messages=WITH_ALL):
     body = body.encode() if isinstance(body, str) else json.dumps(body).encode()
-    return error_for(Failure(body, status), Request("", messages, Definitions(())), "there", "KEY")
+    return error_for(Failure(body, status), Request("", messages, PAIR), "there", "KEY")
 
 
 UPSTREAM = json.dumps(said("prompt is too long: 210000 tokens > 200000 maximum"))
@@ -42,6 +42,8 @@ CASES = {
         (400, said("This model's maximum prompt length is 131072 but the request contains 140000 tokens.")),
         (400, said("request (3000 tokens) exceeds the available context size (2048 tokens), try increasing it")),
         (429, said("Request too large for gpt-4o on tokens per min (TPM): Limit 30000", code="rate_limit_exceeded")),
+        (400, {"error": "Cannot truncate prompt with n_keep (15028) >= n_ctx (7424)"}),
+        (400, {"object": "error", "message": "Input prompt (2716 tokens) is too long and exceeds limit of 2048"}),
         (413, "<html><head><title>413 Request Entity Too Large</title></head></html>"),
         (None, said(f"predict request returned 400: {UPSTREAM}")),
     ],
@@ -50,10 +52,12 @@ CASES = {
         (400, said("You have reached your specified API usage limits. You will regain access on 2027-02-01.")),
         (400, [said("API key not valid. Please pass a valid API key.", status="INVALID_ARGUMENT")]),
         (429, said("余额不足或无可用资源包,请充值。", code="1113")),
+        (None, {"base_resp": {"status_code": 1008, "status_msg": "insufficient balance"}}),
         (403, said("Country, region, or territory not supported")),
     ],
     RateLimitedError: [
         (429, [said("You exceeded your current quota, please check your plan and billing details.", code=429)]),
+        (429, said("Allocated quota exceeded, please increase your quota limit.", code="insufficient_quota")),
         (429, {"message": "Too many tokens, please wait before trying again."}),
         (None, {"type": "error", "code": "rate_limit_exceeded", "message": "Slow down"}),
     ],
@@ -76,6 +80,8 @@ CASES = {
     RequestRefusedError: [
         (400, said("Invalid 'tools[3].function.description': string too long. Expected maximum length 1024")),
         (422, {"detail": [{"loc": ["body", "seed"], "msg": "Extra inputs", "input": "an image of a context window"}]}),
+        (403, said("This model requires moderation, and your input was flagged")),
+        (400, said("Expected `thinking` or `redacted_thinking`, but found `text`. Start with a thinking block.")),
         (None, said("No such tool_choice", type="invalid_request_error")),
     ],
 }

@@ -128,6 +128,8 @@ async def test_what_an_endpoint_refuses_of_our_own_additions_is_not_sent_again(l
             return error(400, "'messages.1' : property 'reasoning' is unsupported")
         if any(len(each.get("tool_call_id", "123456789")) != 9 for each in body["messages"]):
             return error(400, "Tool call id was c1 but must be a-z, A-Z, 0-9, with a length of 9.")
+        if "thought_signature" not in json.dumps(body):
+            return error(400, "Function call is missing a thought_signature in functionCall parts.")
         return None
 
     local_model.refuses = refuses
@@ -139,7 +141,7 @@ async def test_what_an_endpoint_refuses_of_our_own_additions_is_not_sent_again(l
     ]
     async with connect(local_model) as session:
         answers = [await session.run(messages=history, watch=[].append) for _ in range(2)]
-    assert ([each.output for each in answers], len(local_model.requests)) == (["ok", "ok"], 5)
+    assert ([each.output for each in answers], len(local_model.requests)) == (["ok", "ok"], 6)
 
 
 async def test_a_setting_of_the_users_is_never_dropped_that_way(local_model):

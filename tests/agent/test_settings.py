@@ -118,3 +118,9 @@ def test_the_operator_adds_fields_and_headers(local_model, tmp_path, home):
     assert local_model.heads[0][1].items() >= {"x-team": "a", "x-api-key": "gateway-0123456789"}.items()
     with pytest.raises(ferrule.UsageError, match="sets itself"):
         ferrule.Host(extra_body={"tools": []})
+
+
+async def test_reasoning_that_is_only_in_the_total_is_counted(local_model):
+    usage = {"prompt_tokens": 35, "completion_tokens": 12, "total_tokens": 109}
+    answer = await run(local_model, Raw(200, {"choices": [{"message": {"content": "ok"}}], "usage": usage}))
+    assert (answer.usage.total_tokens, answer.usage.reasoning_tokens) == (109, 62)

@@ -32,7 +32,7 @@ _FINISH |= dict.fromkeys(("", "end_turn", "stop_sequence", "tool_use"), "stop")
 _INPUT_TOKENS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 _THINKING = ("thinking", "redacted_thinking")
 #: The member of a delta, and the member of the block that it adds to.
-_DELTAS = {"text": "text", "partial_json": "input", "thinking": "thinking", "signature": "signature"}
+_DELTAS = {"partial_json": "input"} | {member: member for member in ("text", "thinking", "signature", "content")}
 _ARGUMENT_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 _ID = re.compile(r"[A-Za-z0-9_-]+")
 

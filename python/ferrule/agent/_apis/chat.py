@@ -39,8 +39,13 @@ _CALL_KEYS = frozenset(("id", "type", "function", "index"))
 _OPTIONAL = {
     "stream_options": re.compile("stream_options|include_usage"),
     "response_format": re.compile("response.format|json.schema|grammar", re.IGNORECASE),
+    "unsigned calls": re.compile("missing.{0,20}thought.signature", re.IGNORECASE),
     "call ids": re.compile(r"tool.call.ids?\b|tool_calls.{1,6}\.id\b", re.IGNORECASE),
 }
+#: The names of DeepSeek, Mistral and Together.
+_CACHED_TOKENS = ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens")
+#: What Gemini takes in place of its signature, on a call that is not its own.
+_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 _STRICTEST_ID = re.compile("[A-Za-z0-9]{9}")
 #: Mistral, and templates like its own, refuse a message from the user straight after a tool's.
 _AFTER_RESULTS = {"role": "assistant", "content": "I have the results."}
@@ -148,7 +153,8 @@ class ChatProvider(RemoteProvider):
         usage = finish = error = None
         async for event in events:
             choice = _choice(event)
-            usage, error = event.get("usage") or usage, choice.get("error") or error
+            usage = event.get("usage") or as_dict(event.get("x_groq")).get("usage") or usage
+            error = choice.get("error") or error
             finish = choice.get("finish_reason") or finish or ("stop" if event.get("done") else None)
             logprobs += as_list(as_dict(choice.get("logprobs")).get("content"))
             for key, piece in as_dict(choice.get("delta")).items():
@@ -202,9 +208,12 @@ def _usage(counts: Json) -> Usage:
     usage = Usage(count(counts, "prompt_tokens"), count(counts, "completion_tokens"))
     if len(counts) > 3:
         details = counts.get("prompt_tokens_details")
-        usage.cached_tokens = count(details, "cached_tokens") or count(counts, "prompt_cache_hit_tokens")
+        usage.cached_tokens = count(details, "cached_tokens") or count(counts, *_CACHED_TOKENS)
         usage.cache_write_tokens = count(details, "cache_write_tokens")
         usage.reasoning_tokens = count(counts.get("completion_tokens_details"), "reasoning_tokens")
+    # Gemini and xAI count reasoning in the total alone.
+    if (rest := count(counts, "total_tokens") - usage.total_tokens) > 0 and usage.input_tokens:
+        usage.output_tokens, usage.reasoning_tokens = usage.output_tokens + rest, usage.reasoning_tokens or rest
     return usage
 
 
@@ -217,6 +226,8 @@ def _assistant_message(message: Message, refused: Collection[str]) -> Json:
             wire["content"] = native.get("content", wire["content"])
         for part, own in ((wire, native), *zip(wire.get("tool_calls", ()), native.get("tool_calls", ()), strict=False)):
             part |= {key: value for key, value in own.items() if key not in _MESSAGE_KEYS and key not in refused}
+    if calls and "unsigned calls" in refused:
+        wire["tool_calls"][0].setdefault("extra_content", _UNSIGNED)
     return wire
 
 

@@ -25,8 +25,9 @@ _LONGEST_BODY = 1 << 16
 _LONGEST_REASON = 600
 _DEEPEST_CAUSE = 8
 #: Where causes stand. A gateway wraps its upstream's. Other members may quote the request, and would mislead.
-_CAUSES = ("error", "errors", "message", "Message", "msg", "detail", "details", "metadata", "raw", "innererror")
-_CODES = ("code", "type", "status", "status_code", "error_code", "reason")
+_CAUSES: tuple[str, ...] = ("error", "errors", "message", "msg", "detail", "details", "metadata", "raw", "innererror")
+_CAUSES += ("Error", "Message", "base_resp", "status_msg")
+_CODES = ("code", "Code", "type", "status", "status_code", "error_code", "reason")
 
 
 def _any_of(*patterns: str) -> re.Pattern[str]:
@@ -35,27 +36,34 @@ def _any_of(*patterns: str) -> re.Pattern[str]:
 
 _NO_CREDIT = _any_of(
     r"insufficient[_ ](quota|balance|credits?|funds)|credit balance|out of credits|billing_(error|hard_limit|not)",
-    r"spend(ing)?[_ ](limit|cap)|API usage limits|budget (has been )?exceeded|budget_exceeded|余额不足|欠费",
+    r"spend(ing)?[_ ](limit|cap)|API usage limits|budget (has been )?exceeded|budget_exceeded|arrearage|余额不足|欠费",
 )
+#: Alibaba's limit a minute, which has OpenAI's code for an empty account.
+_JUST_THE_RATE = _any_of(r"^allocated quota exceeded")
+_FLAGGED = _any_of(r"moderation|flagged")
 _BAD_KEY = _any_of(r"api[_ ]key (is )?(not valid|invalid|expired)|(invalid|incorrect)[_ ]api[_ ]key|api_key_invalid")
 #: A rate limit that one request is over by itself, so that no wait would help.
 _OVER_THE_RATE = _any_of(r"request too large")
 _TOO_LARGE = _any_of(
     r"context[ _](length|size|window|limit|overflow)|(prompt|input|request) (is |was )?too (long|large)",
-    r"maximum (model|prompt|input) length|input token count.{0,40}exceed|exceeded.{0,20}token limit",
+    r"maximum (model|prompt|input) length|(input|prompt) token count.{0,40}exceed|exceeded.{0,20}token limit",
     r"(inputs?|prompt).{0,50}tokens.{0,40}must (be <=|have less)|reduce the length|range of input length",
     r"prompt exceeds|request_too_large|payload (size|too large)|上下文.{0,9}(长|超)",
-    r"too (many|much) (images|media)|at most [1-9]\d* image",
+    r"too (many|much) (images|media|total text)|at most [1-9]\d* image|(content|text|output)': string too long",
+    r"\bn_ctx\b|max length exceeded|tokens\) (is too long|exceeds the maximum)|must have less than \d+ tokens",
 )
 _TOO_MANY_TOOLS = _any_of(
     r"\b(tools|functions)\W{1,6}(array too long|maximum number of items|list should have at most)",
     r"too many (tools|functions)|(at most|more than|maximum( of)?|up to) \d+ (tools|function)",
     r"maximum (number of )?(tools|functions)|(tools|function)[ _](count|limit)|number of (tools|functions)",
+    r"too many states for serving",
 )
 _REASONING = _any_of(
     r"(invalid|corrupt\w*).{0,20}signature|signature.{0,40}(invalid|not valid|corrupt|required)|thinking.{0,40}block",
     r"encrypted[_ ]content.{0,120}(verif|decrypt)|invalid_encrypted_content|item.{0,80}\brs_|\brs_\w+",
 )
+#: The opposite complaint.
+_WANTS_REASONING = _any_of(r"missing.{0,20}signature|expected .thinking")
 _IMAGE = _any_of(r"image|multi-?modal|\bvision\b|\bVLM\b|content.{0,10} must be a string")
 #: The endpoint could not parse what its own model wrote.
 _BAD_GENERATION = _any_of(r"tool_use_failed|output_parse_failed|json_validate_failed")
@@ -94,20 +102,21 @@ def error_for(failure: Failure, request: Request, origin: str, key_source: str) 
     said = f"{origin} answered {status}: {quoted}" if status else f"{origin} failed in its reply: {quoted}"
     status, words, advice = status or _status_in(codes), f"{reason} {codes}", headers.get("x-should-retry")
 
-    if status == 402 or _NO_CREDIT.search(words):
+    if status == 402 or (_NO_CREDIT.search(words) and not _JUST_THE_RATE.search(words)):
         return BadKeyError(f"the account has no credit, or has reached its spend limit; {said}")
     if status == 401 or _BAD_KEY.search(words):
         return BadKeyError(f"the API key is missing or was refused: check {key_source}; {said}")
-    if status == 403:
+    if status == 403 and not _FLAGGED.search(words):
         return BadKeyError(f"access was refused: check {key_source}, and what it may use; {said}")
     if status == 429 and not _OVER_THE_RATE.search(words):
         wait = retry_after(headers, reason)
         return RateLimitedError(f"rate limited; {said}", retry_after=wait, should_retry=advice != "false")
-    if _TOO_MANY_TOOLS.search(words):
+    if request.tools and _TOO_MANY_TOOLS.search(words):
         return TooManyToolsError(said)
     if status == 413 or _TOO_LARGE.search(words):
         return ContextFullError(said)
-    if status in (400, 404) and _holds(request, "native") and _REASONING.search(words):
+    is_stale = _REASONING.search(words) and not _WANTS_REASONING.search(words)
+    if status in (400, 404) and is_stale and _holds(request, "native"):
         return ReasoningRefusedError(said)
     if status in (400, 404, 415, 422, 500) and _holds(request, "images") and _IMAGE.search(words):
         return ImageRefusedError(said)

@@ -35,6 +35,8 @@ from pydantic_ai.models import Model, ModelRequestParameters, infer_model  # noq
 NATIVE = "pydantic-ai"
 
 _FINISH = {None: "stop", "tool_call": "stop", "content_filter": "refusal"}
+#: These end every whole reply with a reason. Pydantic AI takes a stream of theirs that broke off for one that stopped.
+_GIVE_A_REASON = ("openai", "azure", "bedrock", "groq", "mistral", "huggingface", "deepseek")
 #: The variables that its providers take their keys from.
 _KEY_VARIABLES = ("_API_KEY", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_BEARER_TOKEN_BEDROCK", "HF_TOKEN")
 _CLASSES: tuple[tuple[type[Exception], type[ModelError]], ...] = (
@@ -165,15 +167,16 @@ def _text(response: parts.ModelResponse) -> str:
 
 
 def _completion(response: parts.ModelResponse) -> Completion:
-    finish = _FINISH.get(response.finish_reason, response.finish_reason or "")
+    finish, details = _FINISH.get(response.finish_reason, response.finish_reason or ""), response.provider_details or {}
     if finish == "error" or response.state != "complete":
-        raise generation_failed(str(as_dict(response.provider_details).get("finish_reason", response.state)))
+        raise generation_failed(str(details.get("finish_reason", "its provider gave no reason")))
+    if finish == "stop" and response.provider_name in _GIVE_A_REASON and "finish_reason" not in details:
+        raise generation_failed("it broke off")
     # The address may hold a credential.
     [native] = parts.ModelMessagesTypeAdapter.dump_python([replace(response, provider_url=None)], mode="json")
     native = {key: value for key, value in native.items() if value is not None and key != "usage"}
     message: Message = {"role": "assistant", "content": _text(response), "native": {NATIVE: native}}
     if finish == "refusal":
-        details = as_dict(response.provider_details)
         why = details.get("refusal") or details.get("block_reason") or ""
         message["content"] = f"{message['content']}\n\n{why}".strip()
     elif calls := [tool_call(call.tool_call_id, call.tool_name, call.args) for call in response.tool_calls]:

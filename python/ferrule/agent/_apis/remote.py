@@ -171,6 +171,7 @@ def _decoded(body: bytes) -> Json:
 
 
 def _unless_error(reply: Json) -> Json:
-    if reply.get("error") or "error" in (reply.get("type"), reply.get("object")):
+    is_error = reply.get("error") or "error" in (reply.get("type"), reply.get("object"))
+    if is_error or ("base_resp" in reply and count(reply["base_resp"], "status_code")):  # as MiniMax says it
         raise _Failed(Failure(reply))
     return reply

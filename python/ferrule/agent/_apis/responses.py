@@ -83,8 +83,10 @@ class ResponsesProvider(RemoteProvider):
         if (status := reply.get("status") or "completed") == "incomplete":
             reason = as_text(as_dict(reply.get("incomplete_details")).get("reason"))
             finish = _INCOMPLETE.get(reason, reason)
-        elif status != "completed":
+        elif status in ("failed", "cancelled", "queued", "in_progress"):
             raise generation_failed(f"its status is {status}")
+        elif status != "completed":
+            finish = str(status)
         message: Message = {"role": "assistant", "content": "", "native": {NATIVE: items}}
         if parts := _said(items):
             message["content"] = _text(parts)
@@ -109,8 +111,8 @@ class ResponsesProvider(RemoteProvider):
                 items.append(event.get("item"))
             elif kind in _ENDINGS:
                 response = {"status": kind.removeprefix("response.")} | as_dict(event.get("response"))
-        # Some servers do not repeat the items at the end.
-        return response and response | {"output": response.get("output") or items}
+        # OpenAI says to use the items as they finished. Some servers give only those, and some only the ones at the end.
+        return response and response | {"output": max(items, as_list(response.get("output")), key=len)}
 
 
 def _said(items: list[Json]) -> list[Json]:
