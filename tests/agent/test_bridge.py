@@ -38,9 +38,9 @@ async def test_a_conversation(model, options, stream):
     assert [each["content"] for each in first.messages] == ["go", "Looking", "[image image/png]", "é", "Seen"]
     assert ("".join(event.text for event in events), first.usage.total_tokens) == ("LookingSeen" * stream, 36)
     assert "Be brief." in json.dumps(model.requests[0]) and 77 in model.requests[2].values()
-    signed = {"openai": "", "openai-responses": "aG0=", "anthropic": '"thinking": "hm"'}[model.api]
+    kept = {"openai": "Looking", "openai-responses": "aG0=", "anthropic": '"thinking": "hm"'}[model.api]
     # Once in the call's arguments, and once as an image.
-    assert signed in json.dumps(model.sent()) and json.dumps(model.sent()).count(PNG) == 2
+    assert kept in json.dumps(model.sent()) and json.dumps(model.sent()).count(PNG) == 2
     assert model.heads[0][1]["x-team"] == "a"
 
 

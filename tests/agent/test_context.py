@@ -61,6 +61,15 @@ async def test_trimming_leaves_out_the_oldest_and_loses_nothing(model):
     assert len(model.requests) == requests + 1
 
 
+async def test_a_result_that_the_model_has_not_seen_is_cut_rather_than_left_out(model):
+    holds(model, 4000)
+    model.script += [*reading("a"), Say("ok")]
+    async with ferrule.connect(config(), tools=[read], **model.options) as session:
+        answer = await session.run("go", trim=True)
+    assert "a" * 2000 in json.dumps(model.sent()) and answer.messages[2]["full_content"] == read("a")
+    assert ["were cut to" in notice for notice in answer.notices] == [True, True]
+
+
 async def test_trimming_ends(model):
     holds(model, 25_000)
     async with ferrule.connect(config(), trim=True, **model.options) as session:
@@ -130,7 +139,7 @@ async def test_auto_searches_only_where_the_endpoint_refuses(model, tmp_path):
             await session.run("go", tool_search="never")
         notices = [(await session.run("go", tools=tools)).notices for tools in (None, None, ["s__t1*"])]
     assert [len(body["tools"]) for body in model.requests] == [129, 129, 2, 2, 40]
-    assert list(map(len, notices)) == [1, 0, 0]
+    assert list(map(len, notices)) == [1, 1, 0]
 
 
 async def test_a_limit_that_is_known_takes_no_request(tmp_path):
@@ -147,3 +156,9 @@ async def test_a_request_is_under_a_twentieth_of_the_size_at_500_tools(local_mod
         await session.run("go", tool_search="always")
     whole, _, after_a_search = (len(json.dumps(body)) for body in local_model.requests)
     assert after_a_search < whole / 20
+
+
+def test_the_cost_of_one_servers_tools(tmp_path):
+    source = write(tmp_path / "mcp.json", many(tmp_path, 3))
+    each, whole = (json.loads(cli("tools", source, "--tokens", "--json", *name).stdout) for name in (["s"], []))
+    assert (len(each), sum(tool["estimated_tokens"] for tool in each)) == (3, whole["estimated_tokens"])

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from ferrule import FerruleError, UsageError
-from ferrule._cli.conversations import Conversation, Store
+from ferrule._cli.conversations import Store, StoredConversation
 
 
 def said(text):
@@ -19,7 +19,7 @@ def store(home):
 
 
 def test_conversations_are_private_and_belong_to_their_source(store, home):
-    conversation = Conversation()
+    conversation = StoredConversation()
     store.append(conversation, said("é\n😀"))
     assert store.load(conversation.id[:4]) == conversation
     assert [(each.turns, each.first_prompt) for each in store.recent()] == [(1, "é\n😀")]
@@ -31,7 +31,7 @@ def test_conversations_are_private_and_belong_to_their_source(store, home):
 
 
 def test_two_writers_of_one_conversation_branch_and_lose_nothing(store, home):
-    mine = Conversation()
+    mine = StoredConversation()
     store.append(mine, said("shared"))
     with closing(Store(home, "agent")) as second:
         theirs = second.load(mine.id)
@@ -42,7 +42,7 @@ def test_two_writers_of_one_conversation_branch_and_lose_nothing(store, home):
 
 
 def test_retracting_the_only_message_leaves_no_trace(store):
-    conversation = Conversation()
+    conversation = StoredConversation()
     store.append(conversation, said("oops"))
     store.retract(conversation)
     assert store.recent() == conversation.messages == []

@@ -73,6 +73,7 @@ CASES = {
     ImageRefusedError: [(404, said("No endpoints found that support image input"))],
     ModelUnavailableError: [
         (None, {"type": "error", "error": {"type": "timeout_error", "message": "Request timed out"}}),
+        (500, said("could not pull the image")),
         (None, said("Upstream went away")),
         (400, said("Tool call validation failed", code="tool_use_failed", failed_generation="context window")),
         (502, "<html><style>p {color: red}</style><p>Bad gateway</p></html>"),
@@ -80,6 +81,7 @@ CASES = {
     RequestRefusedError: [
         (400, said("Invalid 'tools[3].function.description': string too long. Expected maximum length 1024")),
         (422, {"detail": [{"loc": ["body", "seed"], "msg": "Extra inputs", "input": "an image of a context window"}]}),
+        (400, said("Invalid schema for function 'fs__read_image'")),
         (403, said("This model requires moderation, and your input was flagged")),
         (400, said("Expected `thinking` or `redacted_thinking`, but found `text`. Start with a thinking block.")),
         (None, said("No such tool_choice", type="invalid_request_error")),
@@ -102,7 +104,7 @@ def test_the_cause_is_shown_without_its_wrapping():
 
 
 def test_what_was_not_sent_is_not_blamed():
-    assert type(classed(500, said("could not pull the image"), messages=[])) is ModelUnavailableError
+    assert type(classed(500, said("image input is not supported"), messages=[])) is ModelUnavailableError
 
 
 async def run(model, *script):

@@ -142,6 +142,7 @@ async def test_what_an_endpoint_refuses_of_our_own_additions_is_not_sent_again(l
     async with connect(local_model) as session:
         answers = [await session.run(messages=history, watch=[].append) for _ in range(2)]
     assert ([each.output for each in answers], len(local_model.requests)) == (["ok", "ok"], 6)
+    assert [len(each.notices) for each in answers] == [1, 0]
 
 
 async def test_a_setting_of_the_users_is_never_dropped_that_way(local_model):
@@ -150,6 +151,15 @@ async def test_a_setting_of_the_users_is_never_dropped_that_way(local_model):
         with pytest.raises(ferrule.ModelError, match="response_format is not supported"):
             await session.run("a", model_options={"response_format": {"type": "json_object"}})
     assert len(local_model.requests) == 1
+
+
+async def test_nothing_is_given_up_for_a_refusal_that_it_did_not_cause(local_model):
+    local_model.script += [error(400, "stream_options is fine, but no"), error(400, "no"), Say("ok")]
+    async with connect(local_model) as session:
+        with pytest.raises(ferrule.ModelError):
+            await session.run("a", watch=[].append)
+        await session.run("b", watch=[].append)
+    assert ["stream_options" in body for body in local_model.requests] == [True, False, True]
 
 
 async def test_conversations_stored_as_version_1_go_back_whole(local_model):

@@ -63,6 +63,13 @@ async def test_a_forced_call_is_forced_once(model):
     assert ["tool_choice" in body for body in model.requests] == [True, False]
 
 
+@pytest.mark.parametrize("model", ["openai"], indirect=True)
+async def test_the_tools_that_a_choice_allows_stay_the_only_ones(model):
+    choice = {"type": "allowed_tools", "allowed_tools": {"mode": "required", "tools": [CHOICE]}}
+    await run(model, Say(calls=[ECHO]), Say("ok"), model_options={"tool_choice": choice})
+    assert model.requests[1]["tool_choice"]["allowed_tools"] == {"mode": "auto", "tools": [CHOICE]}
+
+
 async def test_a_runs_options_replace_the_manifests_for_that_run_alone(local_model, tmp_path):
     agent = governed(tmp_path, manifest={"model": {"model_options": {"max_completion_tokens": 9, "seed": 1}}})
     local_model.script += [Say("ok")] * 2

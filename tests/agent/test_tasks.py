@@ -3,6 +3,7 @@
 import base64
 import json
 from datetime import date
+from typing import Literal
 
 import pytest
 from pydantic import BaseModel
@@ -56,6 +57,18 @@ async def test_messages_in_openais_shape(model, tmp_path):
     ]
 
 
+async def test_text_and_images_keep_their_order(model):
+    labels = ({"type": "text", "text": label} for label in ("First:", "Second:", "Which?"))
+    images = ({"type": "image_url", "image_url": {"url": f"https://a/{n}", "detail": "low"}} for n in (1, 2))
+    content = [next(labels), next(images), next(labels), next(images), next(labels)]
+    earlier = await run(model, Say(""), prompt=None, messages=[{"role": "user", "content": content}])
+    await run(model, Say("ok"), messages=earlier.messages)
+    for number, last in enumerate(["Which?", "Which?\n\ngo"]):
+        parts = model.sent(number)[0]["content"]
+        assert [part.get("text") for part in parts] == ["First:", None, "Second:", None, last]
+        assert "a/2" in str(parts[3]) and ("low" in str(parts[3])) == (model.api != "anthropic")
+
+
 async def test_images_of_every_kind(model, picture):
     images = [picture, str(picture), picture.read_bytes(), f"data:image/png;base64,{PNG}", "https://example.com/a.png"]
     await run(model, Say("ok"), images=images)
@@ -75,8 +88,12 @@ async def test_the_users_image_is_never_dropped_to_get_an_answer(model, picture)
         ({"images": [__file__]}, "not a PNG"),
         ({"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": __file__}]}]}, "data: URL"),
         ({"messages": [{"role": "user", "content": [{"type": "input_audio"}]}]}, "'input_audio'"),
+        ({"messages": [{"role": "assistant", "content": "a", "native": {"anthropic": [5]}}]}, "`native`"),
+        ({"tool_search": "always", "model_options": {"tool_choice": {"name": "s__echo"}}}, "cannot name tools"),
         ({"messages": [], "history": []}, "not both"),
         ({"prompt": None, "messages": [{"role": "assistant", "content": "a"}]}, "nothing to answer"),
+        ({"prompt": None, "messages": [{"role": "assistant", "tool_calls": [{"name": "a"}]}]}, "nothing to answer"),
+        ({"output_schema": {"total": "number"}}, "no `type`"),
         ({"tools": ["echo"]}, "did you mean 's__echo'"),
         ({"tools": ["t__*"]}, "no tool of this agent"),
         ({"tools": [len]}, r"connect\(tools="),
@@ -115,6 +132,12 @@ async def test_an_answer_of_a_type_after_a_retry(model):
     assert "at /total" in answer.messages[-2]["content"] and "at /day" in answer.messages[-2]["content"]
     held = [bool(body.get("response_format") or body.get("text")) for body in model.requests]
     assert held == [False, False, model.api != "anthropic"]
+    assert model.requests[2]["tool_choice"] in ("none", {"type": "none"})
+
+
+async def test_a_string_without_its_quotes_and_after_thinking(local_model):
+    answer = await run(local_model, Say("<think>{}</think>\nspam"), output_type=Literal["spam", "ham"])
+    assert (answer.output, answer.text) == ("spam", '"spam"')
 
 
 async def test_retries_are_bounded_and_the_transcript_survives(model):
@@ -126,9 +149,14 @@ async def test_retries_are_bounded_and_the_transcript_survives(model):
         await run(model, Say("12", cut=True), output_type=int)
 
 
-async def test_an_endpoint_that_cannot_hold_a_reply_to_a_schema(local_model):
-    local_model.refuses = lambda body: "response_format" in body and error(400, "This response_format is unavailable")
-    assert (await run(local_model, Say("[1]"), output_type=list[int], tools=[])).output == [1]
+async def test_a_schema_that_the_endpoint_cannot_hold_a_reply_to(local_model):
+    refusal = error(400, "Invalid schema for response_format")
+    local_model.refuses = lambda body: "array" in str(body.get("response_format")) and refusal
+    local_model.script += [Say("[1]"), Say("[2]"), Say('{"total": 3}')]
+    async with ferrule.connect(config(), **local_model.options) as session:
+        answers = [await session.run("go", output_type=kind) for kind in (list[int], list[int], dict[str, int])]
+    assert [(each.output, len(each.notices)) for each in answers] == [([1], 1), ([2], 0), ({"total": 3}, 0)]
+    assert ["response_format" in body for body in local_model.requests] == [True, False, False, True]
 
 
 async def test_arguments_are_mended_before_the_gate_and_noted(local_model):

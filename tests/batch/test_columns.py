@@ -86,6 +86,17 @@ async def test_a_column_that_the_template_takes_is_text(agent, out, records):
     assert (json.loads(records()[0]["output"])["said"], notices) == (["a saw, metric"], [])
 
 
+async def test_one_prompt_for_a_folder_of_images_of_which_one_comes_late(agent, out, records, tmp_path):
+    path = write(tmp_path / "in.csv", "Receipts\nid,images,temperature\na,a.png,0\nb,b.png,0\n")
+    (tmp_path / "a.png").write_bytes(base64.b64decode(PNG))
+    summary, notices = await run(agent, path, out, template="Total this")
+    assert (summary.ok, summary.errors, "`temperature` is ignored" in notices[1]) == (1, {"input": 1}, True)
+    shutil.copy(tmp_path / "a.png", tmp_path / "b.png")
+    await run(agent, path, out, template="Total this", retry_errors=True)
+    assert [json.loads(record["output"])["images"] for record in records()] == [[PNG], [PNG]]
+    assert "no image is sent" in (await run(agent, path, None, template="Total {images}"))[1][0]
+
+
 async def test_a_type_for_every_answer(agent, out, records):
     await run(agent, ["a"], out, output_type=dict[str, object])
     assert records()[0]["structured"]["said"] == ["a"]

@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from ferrule._cli.conversations import Conversation, Store
+from ferrule._cli.conversations import Store, StoredConversation
 from support import ROOT, cli, config, governed, puppet, write
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="for another OS")
@@ -84,7 +84,7 @@ def test_two_chats_never_mix_their_messages(home):
         return {"role": "user", "content": text}
 
     with closing(Store(home, "agent")) as store:
-        store.append(mine := Conversation(), said("taken back"))
+        store.append(mine := StoredConversation(), said("taken back"))
         theirs = store.load(mine.id)
         store.retract(mine)
         store.append(mine, said("mine"))

@@ -9,7 +9,7 @@ import pytest
 
 import ferrule
 from ferrule import UsageError
-from ferrule._search import ToolIndex, keywords
+from ferrule._search import ToolSearch, keywords
 from support import backend, config, puppet, until
 
 TOPICS = [("rain", "umbrella"), ("money", "invoice", "refund"), ("song", "music")]
@@ -50,7 +50,7 @@ async def test_meaning_and_words_are_fused(serving, form):
         assert names(await session.search_tools("umbrella", 1, embed=embed)) == ["forecast"]
         assert names(await session.search_tools("money", 2, embed=embed)) == ["bill", "repay"]
         assert names(await session.search_tools("make money", 2, embed=embed)) == ["repay", "bill"]
-        assert names(await ToolIndex(session.tools, embed).search("music", 1)) == ["play"]
+        assert names(await ToolSearch(embed).search(session.tools, "music", 1)) == ["play"]
         assert loops <= {asyncio.get_running_loop()}
     with ferrule.connect_sync(serving(TOOLS), embed=embed) as blocking:
         assert names(blocking.search_tools("umbrella", 1)) == ["forecast"]

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import ferrule
 from ferrule import UsageError
-from ferrule._search import ToolIndex
+from ferrule._search import ToolSearch
 from ferrule._support import background
 from support import ROOT, TOOLS, config
 
@@ -129,7 +129,7 @@ def test_real_servers():
 )
 async def test_bad_queries_and_limits(query, limit, cause):
     with pytest.raises(UsageError, match=cause):
-        await ToolIndex([]).search(query, limit)
+        await ToolSearch().search([], query, limit)
 
 
 async def test_a_session_that_is_not_open(serving):
@@ -166,4 +166,4 @@ SCHEMAS = st.recursive(
 @given(st.text(st.characters(exclude_categories=())), SCHEMAS)
 def test_no_text_or_schema_keeps_a_tool_from_being_found(text, schema):
     tool = Described(f"{text} needle", schema)
-    assert background.wait(ToolIndex([tool]).search(f"needles {text}", 5)) == [tool]
+    assert background.wait(ToolSearch().search([tool], f"needles {text}", 5)) == [tool]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
 from ferrule._calls.call import Call, Handler
@@ -74,3 +75,13 @@ class LocalTool(Tool):
 
     @abstractmethod
     async def _run(self, call: Call) -> ToolResult: ...
+
+
+def are_alike(these: Sequence[Tool], those: Sequence[Tool]) -> bool:
+    """Whether a model would be told the same of both, as when the same tools have been published again."""
+    return these is those or _signature(these) == _signature(those)
+
+
+def _signature(tools: Sequence[Tool]) -> tuple[list[str], list[dict[str, Any]]]:
+    # Lists compare by identity first, so shared definitions are never walked.
+    return [tool.name for tool in tools], [tool.definition for tool in tools]

@@ -14,7 +14,7 @@ from ferrule._cli import questions
 from ferrule._cli.batch_view import closing_lines, showing_progress
 from ferrule._cli.common import chosen_source, host_flags, host_options, model_flags, source_argument
 from ferrule._cli.output import say
-from ferrule._cli.task_flags import task_flags
+from ferrule._cli.task_flags import schema_flag, task_flags
 from ferrule._policy.approval import ApprovalRequest, Decision, approve_all
 from ferrule._support import background
 from ferrule.batch import Batch
@@ -82,6 +82,7 @@ class _Command(click.Command):
 @click.option("--ray", metavar="ADDRESS", help="Run rows on this Ray cluster, such as auto or HOST:6379.")
 @click.option("--workers", type=int, help="Ray actors. Default: one for each CPU.")
 @task_flags
+@schema_flag
 @model_flags
 @host_flags
 def command(source: str, rows: str, output: str, share: tuple[str, ...], **flags: Any) -> None:

@@ -15,14 +15,16 @@ import click
 
 from ferrule._cli.chat_input import line_reader
 from ferrule._cli.common import host_flags, host_options, model_flags, opened, source_argument
-from ferrule._cli.conversations import Conversation, Store
+from ferrule._cli.conversations import Store, StoredConversation
 from ferrule._cli.output import counted, exit_code, say, show
 from ferrule._cli.questions import at_terminal
 from ferrule._cli.run_view import RunView, one_line
+from ferrule._cli.task_flags import task_flags
 from ferrule._config.options import load_options
 from ferrule._session.diagnostics import notice
 from ferrule._session.session import Session, backend_of
 from ferrule.agent import Answer, RunEvent
+from ferrule.agent._task import read_options
 from ferrule.errors import FerruleError, UsageError
 
 _COMMANDS = {
@@ -49,17 +51,20 @@ Examples:
 @click.option(
     "--resume", is_flag=False, flag_value="", metavar="[ID]", help="Go on with a conversation, or the latest."
 )
+@task_flags
 @model_flags
 @host_flags
 def command(source: str, resume: str | None, **flags: Any) -> None:
     """Talk to the agent. Conversations are saved as they go; /help lists the commands."""
+    task = {name: flags.pop(name) for name in ("system", "model_options")}
+    read_options(task)
     options = load_options(**host_options(flags))
     flags["trim"] = options.trim is not False
     with closing(Store(options.home, source)) as store:
-        chat = _Chat(store)
+        chat = _Chat(store, task)
 
         async def talk() -> None:
-            conversation: Conversation | None = Conversation() if resume is None else chat.find(resume)
+            conversation: StoredConversation | None = StoredConversation() if resume is None else chat.find(resume)
             while conversation:
                 # A session for each conversation: neither a server's state nor an approval carries over.
                 async with opened(source, flags) as session:
@@ -73,20 +78,20 @@ def command(source: str, resume: str | None, **flags: Any) -> None:
 class _Chat:
     _session: Session
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, task: dict[str, Any]) -> None:
         self.status = 0
-        self._store = store
+        self._store, self._task = store, task
         self._view = RunView()
         self._next_line = line_reader(store.prompts(), _COMMANDS)
-        self._conversation = Conversation()
+        self._conversation = StoredConversation()
 
-    def find(self, name: str) -> Conversation:
+    def find(self, name: str) -> StoredConversation:
         others = (each.id for each in self._store.recent(2) if each.id != self._conversation.id)
         if not (name := name or next(others, "")):
             raise UsageError("there is no earlier conversation with this agent")
         return self._store.load(name)
 
-    async def converse(self, conversation: Conversation, session: Session) -> Conversation | None:
+    async def converse(self, conversation: StoredConversation, session: Session) -> StoredConversation | None:
         """Answer each line. Returns the conversation that the user switches to, or None when they leave."""
         self._conversation, self._session = conversation, session
         self._greet()
@@ -98,7 +103,7 @@ class _Chat:
                     case ["/exit" | "/quit"]:
                         break
                     case ["/new"]:
-                        return Conversation()
+                        return StoredConversation()
                     case ["/resume", *name]:
                         return self.find(" ".join(name))
                     case ["/tools"]:
@@ -142,7 +147,9 @@ class _Chat:
         session, before = self._session, len(conversation.messages)
         try:
             send = partial(self._view.call, session)
-            await backend_of(session).run(send, prompt, messages=conversation.messages, watch=watch, into=answer)
+            await backend_of(session).run(
+                send, prompt, messages=conversation.messages, watch=watch, into=answer, **self._task
+            )
         except FerruleError:
             # The model never accepted the prompt, perhaps for its size. Left in, it would fail every later turn.
             if len(conversation.messages) == before + 1:
@@ -150,7 +157,7 @@ class _Chat:
             raise
         finally:
             # What was left out stays out, once that has helped.
-            if answer.notices and answer.steps:
+            if answer.notices and answer.steps and answer.messages != conversation.messages:
                 self._store.rewrite(conversation, answer.messages)
         self._view.finish(answer)
 

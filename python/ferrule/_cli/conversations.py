@@ -29,7 +29,7 @@ def _new_id() -> str:
 
 
 @dataclass(slots=True)
-class Conversation:
+class StoredConversation:
     """It is stored from its first message on."""
 
     id: str = field(default_factory=_new_id)
@@ -64,13 +64,13 @@ class Store:
     def close(self) -> None:
         self._db.close()
 
-    def append(self, conversation: Conversation, message: Message) -> None:
+    def append(self, conversation: StoredConversation, message: Message) -> None:
         self._write(conversation, len(conversation.messages), [message])
 
-    def rewrite(self, conversation: Conversation, messages: list[Message]) -> None:
+    def rewrite(self, conversation: StoredConversation, messages: list[Message]) -> None:
         self._write(conversation, 0, messages)
 
-    def retract(self, conversation: Conversation) -> None:
+    def retract(self, conversation: StoredConversation) -> None:
         """Take back the last message."""
         with self._transaction():
             if self._is_current(conversation):
@@ -90,7 +90,7 @@ class Store:
         with self._errors():
             return [ConversationSummary(*row) for row in self._db.execute(query, (self._source, limit))]
 
-    def load(self, prefix: str) -> Conversation:
+    def load(self, prefix: str) -> StoredConversation:
         """By its id, or the start of it."""
         with self._errors():
             query = "SELECT id FROM conversations WHERE source = ? AND instr(id, ?) = 1"
@@ -99,7 +99,7 @@ class Store:
                 many = "more than one" if found else "no"
                 raise UsageError(f"{many} conversation with this agent has an id that starts with {prefix!r}")
             rows = self._db.execute("SELECT json FROM messages WHERE conversation = ? ORDER BY position", found)
-            return Conversation(found[0], [loads(text.encode()) for (text,) in rows])
+            return StoredConversation(found[0], [loads(text.encode()) for (text,) in rows])
 
     def prompts(self) -> list[str]:
         """What the user has lately said, oldest first."""
@@ -109,7 +109,7 @@ class Store:
         with self._errors():
             return [text for (text,) in self._db.execute(query, (self._source,))][::-1]
 
-    def _write(self, conversation: Conversation, start: int, messages: list[Message]) -> None:
+    def _write(self, conversation: StoredConversation, start: int, messages: list[Message]) -> None:
         """From position `start` on. If another process has gone on with the conversation, this one branches off."""
         whole = conversation.messages[:start] + messages
         with self._transaction():
@@ -128,7 +128,7 @@ class Store:
             for statement in _TABLES if version == 0 else ():
                 self._db.execute(statement)
 
-    def _is_current(self, conversation: Conversation) -> bool:
+    def _is_current(self, conversation: StoredConversation) -> bool:
         """The length alone could mislead: another process may have taken back a prompt, and added a different one."""
         query = "SELECT position, json FROM messages WHERE conversation = ? ORDER BY position DESC LIMIT 1"
         stored = [

@@ -12,7 +12,7 @@ import click
 from ferrule._cli.common import host_flags, model_flags, opened, source_argument
 from ferrule._cli.output import show, show_json
 from ferrule._cli.run_view import RunView
-from ferrule._cli.task_flags import JsonArgument, task_flags
+from ferrule._cli.task_flags import JsonArgument, schema_flag, task_flags
 from ferrule._session.session import backend_of
 from ferrule.agent import Answer
 from ferrule.agent._task import read_task
@@ -37,6 +37,7 @@ _TASK = ("system", "messages", "images", "model_options", "output_schema")
 @click.option("--image", "images", multiple=True, metavar="FILE|URL", help="An image to go with the prompt.")
 @click.option("--tools", multiple=True, metavar="NAME,...", help="Offer only these tools. A name can have * in it.")
 @task_flags
+@schema_flag
 @model_flags
 @host_flags
 def command(source: str, prompt: str | None, as_json: bool, quiet: bool, tools: tuple[str, ...], **flags: Any) -> None:

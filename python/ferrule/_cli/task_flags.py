@@ -1,4 +1,4 @@
-"""The flags by which `run` and `batch` set up a run, as the keywords of `session.run` do."""
+"""The flags by which `run`, `chat` and `batch` set up a run, as the keywords of `session.run` do."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from ferrule._cli.common import flag_group
-from ferrule._cli.values import typed
+from ferrule._cli.values import split_pairs, typed
 
 
 class JsonArgument(click.ParamType[Any]):
@@ -27,12 +27,10 @@ class JsonArgument(click.ParamType[Any]):
 
 
 def _settings(ctx: click.Context, param: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any] | None:
-    if malformed := [pair for pair in pairs if "=" not in pair[1:]]:
-        raise click.BadParameter(f"write KEY=VALUE, not {malformed[0]!r}")
-    return {key: typed(key, text, {}) for key, _, text in (pair.partition("=") for pair in pairs)} or None
+    return {key: typed(key, text, {}) for key, text in split_pairs(pairs).items()} or None
 
 
-#: The command receives `system`, `model_options` and `output_schema`.
+#: The command receives `system` and `model_options`.
 task_flags = flag_group(
     click.option("--system", metavar="TEXT", help="Add this to the agent's instructions."),
     click.option(
@@ -43,5 +41,5 @@ task_flags = flag_group(
         metavar="KEY=VALUE",
         help="One of model_options, such as max_tokens=500.",
     ),
-    click.option("--output-schema", type=JsonArgument(), help="A JSON Schema that the answer must fit."),
 )
+schema_flag = click.option("--output-schema", type=JsonArgument(), help="A JSON Schema that the answer must fit.")

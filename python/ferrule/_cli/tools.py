@@ -7,6 +7,7 @@ import json
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
 from textwrap import indent
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from ferrule._calls.tool import Tool
 from ferrule._cli.common import WHERE_SERVERS_ARE, host_flags, opened, source_argument
 from ferrule._cli.output import counted, say, show, show_json, table
 from ferrule._session.session import backend_of
+from ferrule.errors import UsageError
 
 _EXAMPLES = """\b
 Examples:
@@ -32,9 +34,14 @@ Examples:
 @click.option("--json", "as_json", is_flag=True, help="Print JSON. The list then has the input schemas too.")
 @host_flags
 def command(source: str, name: str | None, tokens: bool, as_json: bool, **flags: Any) -> None:
-    """List the tools that SOURCE offers. With a NAME, print that tool's whole definition."""
-    tools, hidden, instructions = asyncio.run(_list(source, name, flags))
-    if tokens:
+    """List the tools that SOURCE offers. With a NAME, print that tool's whole definition.
+
+    With --tokens, NAME is a server, or a name with * in it, whose tools are shown one by one.
+    """
+    tools, hidden, instructions = asyncio.run(_list(source, None if tokens else name, flags))
+    if tokens and name is not None:
+        _show_tokens_by_tool([tool for tool in tools if tool.name not in hidden], name, as_json=as_json)
+    elif tokens:
         _show_tokens(tools, hidden, instructions, as_json=as_json)
     elif name is not None:
         _show_definition(tools[0], hidden, as_json=as_json)
@@ -111,5 +118,18 @@ def _show_tokens(
         cells = [(label, f"{count:5,}", f"{cost:9,}", share) for label, count, cost, share in rows]
         show(table([("FROM", "TOOLS", f"{'TOKENS':>9}", "SHARE"), *cells]))
         say("note: these tokens go with every request. They are an estimate: each model counts in its own way")
+        say("note: `--tokens SERVER` shows its tools. A filter, `run --tools` or `--tool-search always` sends fewer")
     if left_out := len(tools) - len(offered):
         say(f"note: not counted: {counted(left_out, 'tool')} that no model is offered")
+
+
+def _show_tokens_by_tool(tools: Sequence[Tool], name: str, *, as_json: bool) -> None:
+    from ferrule.agent._tokens import tokens_of
+
+    chosen = (tool for tool in tools if name == (tool.server or tool.kind) or fnmatchcase(tool.name, name))
+    if not (costs := Counter({tool.name: tokens_of(tool) for tool in chosen}).most_common()):
+        raise UsageError(f"no server or tool that a model is offered is named {name!r}")
+    if as_json:
+        show_json([{"name": tool, "estimated_tokens": cost} for tool, cost in costs])
+    else:
+        show(table([("TOOL", "TOKENS"), *((tool, f"{cost:,}") for tool, cost in costs)]))

@@ -128,7 +128,7 @@ _VARIABLE = NAME.where(lambda name: "=" not in name, "must be a variable's name 
 _LIMITS = {name: SECONDS if name.endswith("_seconds") else whole(1) for name in Limits.__slots__}
 _LIMITS |= {"max_json_depth": whole(1, 200), "max_subagent_depth": whole(0), "max_output_retries": whole(0)}
 #: The loop has to know what these hold.
-_OWN_FIELDS = ("model", "messages", "input", "system", "instructions", "tools", "stream", "background")
+_OWN_FIELDS = ("model", "messages", "input", "system", "instructions", "tools", "tool_choice", "stream", "background")
 _FIELD = NAME.where(lambda name: name not in _OWN_FIELDS, "is a field that ferrule sets itself")
 _EXTRAS = {
     "extra_body": map_of(ANYTHING, _FIELD).about("Further fields for each request to the model."),

@@ -116,7 +116,7 @@ class Handshake:
             raise self._no_shared_version(offered) from None
         if MODERN not in as_list(result.get("supportedVersions")):
             return None
-        link.introduce(result)
+        link.read_server_info(result)
         return link
 
     async def _initialize(self, connection: Connection) -> Link:
@@ -126,7 +126,7 @@ class Handshake:
         if result.get("protocolVersion") not in LEGACY:
             raise self._no_shared_version([result.get("protocolVersion")])
         link.version = result["protocolVersion"]
-        link.introduce(result)
+        link.read_server_info(result)
         connection.notify({"jsonrpc": "2.0", "method": "notifications/initialized"})
         return link
 

@@ -33,7 +33,7 @@ class Link:
     def modern(self) -> bool:
         return bool(self.meta)
 
-    def introduce(self, result: dict[str, Any]) -> None:
+    def read_server_info(self, result: dict[str, Any]) -> None:
         """Keep what the server says of itself, in its answer to `initialize` or `server/discover`."""
         self.capabilities = as_dict(result.get("capabilities"))
         self.instructions = text.strip() if isinstance(text := result.get("instructions"), str) else ""

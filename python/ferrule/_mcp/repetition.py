@@ -7,8 +7,9 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from ferrule._core import loads, scrub
+from ferrule._core import scrub
 from ferrule._mcp.blocks import Block, binary, document
+from ferrule._support.lenient import from_json
 
 #: A shorter value may match a block by chance, and costs little more than the mark that would replace it.
 _SHORTEST = 32
@@ -124,7 +125,7 @@ def _text(block: Block) -> str:
 def _parsed(text: str) -> Any:
     """The JSON value that it is, or the object that it has a heading or a code fence around; or else itself."""
     try:
-        return loads(text.encode(errors="replace"))
+        return from_json(text)
     except ValueError:
         inner = text[text.find("{") : text.rfind("}") + 1]
         return value if 0 < len(inner) < len(text) and type(value := _parsed(inner)) is dict else text

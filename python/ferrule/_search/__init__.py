@@ -2,6 +2,6 @@
 
 from ferrule._search.cache import ToolSearch
 from ferrule._search.embedder import Embed, check_embed
-from ferrule._search.index import MAX_QUERY, ToolIndex
+from ferrule._search.index import MAX_QUERY
 
-__all__ = ["MAX_QUERY", "Embed", "ToolIndex", "ToolSearch", "check_embed"]
+__all__ = ["MAX_QUERY", "Embed", "ToolSearch", "check_embed"]

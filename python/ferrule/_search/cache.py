@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ferrule._calls.tool import Tool
+from ferrule._calls.tool import Tool, are_alike
 from ferrule._search.embedder import Embed, Embedder
 from ferrule._search.index import ToolIndex
 from ferrule._search.worker import Worker
@@ -31,7 +31,7 @@ class ToolSearch:
         return [tools[position] for position in await index.rank(query, limit, embedder)]
 
     def _index(self, tools: tuple[Tool, ...]) -> ToolIndex:
-        index = next((index for _, index in self._indexes if index.describes(tools)), None) or ToolIndex(tools)
+        index = next((index for _, index in self._indexes if are_alike(tools, index.tools)), None) or ToolIndex(tools)
         self._indexes = [(tools, index), *(each for each in self._indexes if each[1] is not index)][:_KEPT]
         return index
 

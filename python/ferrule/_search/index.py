@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 from ferrule._calls.tool import Tool
 from ferrule._core import scrub
 from ferrule._search.document import MAX_PASSAGE, Document
-from ferrule._search.embedder import Embed, Embedder
+from ferrule._search.embedder import Embedder
 from ferrule._search.worker import Worker
 from ferrule._support import background
 from ferrule.errors import UsageError
@@ -28,29 +28,18 @@ _CANDIDATES = 100
 class ToolIndex:
     """It is built at the first search, in a thread. Any thread or event loop may search it."""
 
-    def __init__(self, tools: Sequence[Tool], embed: Embed | None = None) -> None:
-        self._tools = tuple(tools)
-        self._embedder = None if embed is None else Embedder(embed)
+    def __init__(self, tools: Sequence[Tool]) -> None:
+        self.tools = tuple(tools)
         self._worker = Worker()
         self._embedding = asyncio.Lock()
         self._keywords: Keywords | None = None
         self._named: dict[str, list[int]] = {}
         self._vectors: WeakKeyDictionary[Embedder, Vectors] = WeakKeyDictionary()
 
-    def describes(self, tools: Sequence[Tool]) -> bool:
-        """True also after the same tools have been published again."""
-        return len(tools) == len(self._tools) and all(
-            new is old or (new.name == old.name and new.definition == old.definition)
-            for new, old in zip(tools, self._tools, strict=True)
-        )
-
-    async def search(self, query: str, limit: int) -> list[Tool]:
-        return [self._tools[position] for position in await self.rank(query, limit, self._embedder)]
-
     async def rank(self, query: str, limit: int, embedder: Embedder | None) -> list[int]:
         """The positions of the best tools, the best first."""
         _check(query, limit)
-        if not (limit := min(limit, len(self._tools))):
+        if not (limit := min(limit, len(self.tools))):
             return []
         keywords = self._keywords or await self._worker.run(self._build)
         if embedder is None:
@@ -65,11 +54,11 @@ class ToolIndex:
         from ferrule._search.keywords import Keywords
 
         if self._keywords is None:
-            self._named = {tool.name: [position] for position, tool in enumerate(self._tools)}
-            for position, tool in enumerate(self._tools):
+            self._named = {tool.name: [position] for position, tool in enumerate(self.tools)}
+            for position, tool in enumerate(self.tools):
                 if (own := tool.definition["name"]) != tool.name:
                     self._named.setdefault(own, []).append(position)
-            self._keywords = Keywords(map(Document.of, self._tools))
+            self._keywords = Keywords(map(Document.of, self.tools))
         return self._keywords
 
     async def _embed(self, embedder: Embedder) -> Vectors:
@@ -77,7 +66,7 @@ class ToolIndex:
 
         async with self._embedding:
             if embedder not in self._vectors:
-                passages = await self._worker.run(lambda: [Document.of(tool).passage() for tool in self._tools])
+                passages = await self._worker.run(lambda: [Document.of(tool).passage() for tool in self.tools])
                 self._vectors[embedder] = await self._worker.run(Vectors, await embedder.remembered(passages))
             return self._vectors[embedder]
 

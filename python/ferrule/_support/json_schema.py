@@ -6,7 +6,7 @@ from urllib.parse import unquote
 from ferrule._support.lenient import as_dict
 
 
-def trail(root: dict[str, Any], reference: object) -> list[Any]:
+def pointer_path(root: dict[str, Any], reference: object) -> list[Any]:
     """Each value that a pointer such as `#/$defs/a` passes, from the root to its target. Empty if it has no target."""
     if not isinstance(reference, str) or reference.split("/")[0] != "#":
         return []
@@ -20,5 +20,5 @@ def trail(root: dict[str, Any], reference: object) -> list[Any]:
 
 def target_of(reference: object, root: dict[str, Any]) -> dict[str, Any] | None:
     """The schema that a `$ref` points to. None unless it is a JSON Pointer to an object within `root`."""
-    passed = trail(root, reference)
+    passed = pointer_path(root, reference)
     return passed[-1] if passed and isinstance(passed[-1], dict) else None

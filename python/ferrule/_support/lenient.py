@@ -3,6 +3,8 @@
 import binascii
 from typing import Any
 
+from ferrule._core import loads
+
 
 def as_dict(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
@@ -10,6 +12,15 @@ def as_dict(value: Any) -> dict[str, Any]:
 
 def as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else []
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def from_json(text: str) -> Any:
+    """Raises ValueError."""
+    return loads(text.encode(errors="replace"))
 
 
 def from_base64(text: str) -> bytes:

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
+from math import inf
 
 from ferrule._calls.registry import Registry
+from ferrule._calls.tool import are_alike
 from ferrule._config import Declarations, ModelSpec
 from ferrule._config.options import HostOptions
 from ferrule.agent._choice import choose_provider, inherit
@@ -39,7 +41,7 @@ class Agent:
         self.instructions = declarations.instructions
         self.max_steps = min(options.limits.max_steps, declarations.manifest.max_steps or options.limits.max_steps)
         #: The fewest tools that the endpoint has refused as too many.
-        self.too_many_tools = float("inf")
+        self.too_many_tools = inf
         self._given_provider = provider
         self.is_subagent = parent is not None
         self._toolset = Toolset(())
@@ -51,7 +53,7 @@ class Agent:
 
     def toolset(self) -> Toolset:
         tools = self.registry.routes.model_tools
-        if not self._toolset.describes(tools):
+        if not are_alike(tools, self._toolset.tools):
             self._toolset = Toolset(tools)
         self._toolset.tools = tools
         return self._toolset

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 
 from ferrule.agent._messages import Message, Part, ToolCall, scrubbed
-from ferrule.agent._results import hides_secret, shows_redaction
+from ferrule.agent._results import hides_secret, shows_redaction, truncated
 from ferrule.agent._tool_search import wrapped
 
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
@@ -43,13 +43,11 @@ class Conversation:
             if shows_redaction(message) and (role == "user" or not saw_redaction()):
                 message["verbatim"] = True
             kept = _kept(message)
+            if (role == "user" and self.messages) or not all(map(_is_plain, message.get("tool_calls", ()))):
+                self._is_plain = False
         self.messages.append(message)
         self.transcript.append(kept)
         return kept
-
-    def needs_tidying(self) -> None:
-        """Say so after adding what a strict endpoint might refuse."""
-        self._is_plain = False
 
     def hides_secret(self) -> bool:
         return any(map(hides_secret, self.messages))
@@ -68,6 +66,13 @@ class Conversation:
         for position in positions:
             for messages in (self.messages, self.transcript):
                 messages[position] = messages[position] | {"left_out": [*messages[position].get("left_out", ()), part]}
+
+    def shorten(self, position: int, max_chars: int) -> None:
+        """Cut a result further. The transcript keeps all of it, as it does of any that was cut."""
+        result = self.messages[position]
+        whole = result.get("full_content", result["content"])
+        shortened = result | {"content": truncated(whole, max_chars), "full_content": whole}
+        self.messages[position] = self.transcript[position] = shortened
 
     def outgoing(self, *, searches: bool) -> Sequence[Message]:
         """What the strictest endpoint takes: the user first, the roles by turns, nothing empty, and legal names."""
@@ -114,12 +119,19 @@ def _without_left_out(message: Message) -> Message:
     return rest
 
 
+def _is_plain(call: ToolCall) -> bool:
+    return "via" not in call and 0 < len(call["name"]) <= _LONGEST_NAME and not _NOT_IN_A_NAME.search(call["name"])
+
+
 def _named(call: ToolCall) -> ToolCall:
     return call | {"name": _NOT_IN_A_NAME.sub("_", call["name"])[:_LONGEST_NAME] or "unnamed"}
 
 
 def _merged(first: Message, second: Message) -> Message:
     merged = second | {"content": "\n\n".join(filter(None, (first["content"], second["content"])))}
-    if "images" in first:
-        merged["images"] = first["images"] + second.get("images", [])
-    return merged
+    images = [
+        image | {"at": start + image.get("at", len(message["content"]))}
+        for message, start in ((first, 0), (second, len(merged["content"]) - len(second["content"])))
+        for image in message.get("images", ())
+    ]
+    return merged | {"images": images} if images else merged

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
-from ferrule._support.lenient import as_dict
+from ferrule._support.lenient import as_dict, as_list
 from ferrule.agent._errors import InputError
 from ferrule.agent._images import read_image
 from ferrule.agent._messages import Image, Message, ToolCall, tool_call, with_unique_ids
 
 _INTERRUPTED = "The call was interrupted before its result came. It may or may not have taken effect."
 _SYSTEM = ("system", "developer")
-_TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
+_TEXT_PARTS = ("text", "input_text", "output_text", "refusal", "resource")
 _KEYS = Message.__required_keys__ | Message.__optional_keys__
 _KINDS = {"tool_calls": list, "images": list, "left_out": list, "native": dict}
 #: Members of OpenAI's own that say nothing further, or are read as the message's text.
@@ -25,6 +25,8 @@ class History(NamedTuple):
     system: list[str]
     #: How many results answered no call, as when a conversation is cut at the front.
     orphans: int
+    #: The last that was given is the assistant's: an answer, or a call that has no result.
+    is_answered: bool
 
 
 def read_history(given: object, name: str) -> History:
@@ -33,7 +35,8 @@ def read_history(given: object, name: str) -> History:
     read = [_message(each, f"{name}[{position}]") for position, each in enumerate(given)]
     system = [message["content"] for message in read if message["role"] in _SYSTEM]
     messages, orphans = _answered(cast("Message", message) for message in read if message["role"] not in _SYSTEM)
-    return History(messages, system, orphans)
+    roles = [message["role"] for message in read if message["role"] not in _SYSTEM]
+    return History(messages, system, orphans, roles[-1:] == ["assistant"])
 
 
 def _message(given: Any, place: str) -> dict[str, Any]:
@@ -50,7 +53,7 @@ def _message(given: Any, place: str) -> dict[str, Any]:
     if "content" not in given and not calls:
         raise InputError(f"{place} must have a `content`")
     message["content"], images = _content(given.get("content") or given.get("refusal") or "", place)
-    images[:0] = (read_image(each, f"an image in {place}", None) for each in message.pop("images", ()))
+    images[:0] = (_image(each, place) for each in message.pop("images", ()))
     if (images and role not in ("user", "tool")) or (calls and role != "assistant"):
         raise InputError(f"{place} has {'calls' if calls else 'images'}, which the role {role} cannot have")
     if role == "tool" and "tool_call_id" not in message:
@@ -59,7 +62,7 @@ def _message(given: Any, place: str) -> dict[str, Any]:
         message["images"] = images
     if calls:
         message["tool_calls"] = [_call(call, place) for call in calls]
-    if role == "assistant" and (native := _native(given)):
+    if role == "assistant" and (native := _native(given, place)):
         message["native"] = native
     return message
 
@@ -67,17 +70,33 @@ def _message(given: Any, place: str) -> dict[str, Any]:
 def _content(content: object, place: str) -> tuple[str, list[Image]]:
     if isinstance(content, str):
         return content, []
-    if not isinstance(content, list):
+    if not isinstance(content, list | dict):
         raise InputError(f"{place} must have a string or a list of parts as its `content`")
-    texts, images = [], []
-    for part in map(as_dict, content):
-        if (kind := part.get("type")) in _TEXT_PARTS and isinstance(text := part.get("text", part.get(kind)), str):
-            texts.append(text)
-        elif kind in ("image_url", "input_image"):
-            images.append(read_image(part.get("image_url"), f"an image in {place}", None))
+    text, images = "", []
+    # An MCP prompt's message has one part, by itself.
+    for part in map(as_dict, content if isinstance(content, list) else [content]):
+        kind, resource = part.get("type"), as_dict(part.get("resource"))
+        if kind in _TEXT_PARTS and isinstance(piece := (resource or part).get("text", part.get(kind)), str):
+            text = f"{text}\n{piece}" if text else piece
+        elif kind in ("image_url", "input_image", "image"):
+            source = part.get("image_url") or part
+            given = part | as_dict(source) | {"at": len(text)} | ({"url": source} if isinstance(source, str) else {})
+            images.append(_image(given, place))
         else:
             raise InputError(f"{place} has a part of type {kind!r}; the parts of `content` can be text and image_url")
-    return "\n".join(texts), images
+    for image in images:
+        if image["at"] == len(text):
+            del image["at"]
+    return text, images
+
+
+def _image(given: object, place: str) -> Image:
+    image = read_image(given, f"an image in {place}", None)
+    if isinstance(at := as_dict(given).get("at"), int):
+        image["at"] = at
+    if isinstance(detail := as_dict(given).get("detail"), str):
+        image["detail"] = detail
+    return image
 
 
 def _call(given: object, place: str) -> ToolCall:
@@ -88,17 +107,22 @@ def _call(given: object, place: str) -> ToolCall:
     return call | {"via": function["via"]} if "via" in function else call
 
 
-def _native(given: Mapping[str, Any]) -> dict[str, Any]:
-    """With what a server of OpenAI's kind added to its message, and in today's shape if version 1 stored it."""
+def _native(given: Mapping[str, Any], place: str) -> dict[str, Any]:
+    """Members that a Chat Completions server added to its message are moved here, as is 0.1.0's `openai` entry."""
     native = dict(given.get("native") or {})
     own = {key: value for key, value in given.items() if key not in (*_KEYS, *_UNSENT) and value}
     signed = [as_dict(call).get("extra_content") for call in given.get("tool_calls") or ()]
     if stored := as_dict(native.pop("openai", None)):
         own |= {"reasoning_content": stored["reasoning"]} if stored.get("reasoning") else {}
-        signed = stored.get("extras", [])
+        signed = as_list(stored.get("extras"))
     if any(signed):
         own["tool_calls"] = [{"extra_content": each} if each else {} for each in signed]
-    return native | {"openai-chat": own} if own else native
+    native |= {"openai-chat": own} if own else {}
+    chat = native.get("openai-chat", {})
+    lists = native.get("anthropic", []), native.get("openai-responses", []), as_dict(chat).get("tool_calls", [])
+    if not isinstance(chat, dict) or not all(each == list(map(as_dict, as_list(each))) for each in lists):
+        raise InputError(f"{place} has a `native` that is not as a provider wrote it; remove that member")
+    return native
 
 
 def _answered(history: Iterable[Message]) -> tuple[list[Message], int]:

@@ -43,7 +43,8 @@ def read_image(source: object, place: str, folder: Path | None) -> Image:
     except ValueError:
         raise InputError(f"{place} is not valid Base64") from None
     if folder and isinstance(source, str | os.PathLike):
-        source = _read_file(folder / os.path.expanduser(source), place)
+        path = folder / os.path.expanduser(source)
+        source, place = _read_file(path, place), f"{place}, {path},"
     if not isinstance(source, bytes):
         raise InputError(f"{place} must be {'a path, bytes, ' if folder else ''}a data: URL or an https: URL")
     if len(source) > _MAX_BYTES:

@@ -3,34 +3,39 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Mapping, Sequence
-from contextvars import ContextVar, Token
+from collections.abc import Awaitable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
+from math import inf
 from time import perf_counter
-from typing import Any
+from typing import Any, TypeVar
 
 from ferrule._config.options import ToolSearchMode
 from ferrule._core import Scrubber, scrub
 from ferrule._tools.subagent import SubagentFailure
 from ferrule.agent._agent import Agent
 from ferrule.agent._answer import Answer, RunEvent, Watcher
-from ferrule.agent._apis.settings import overlaid, unforced
+from ferrule.agent._apis.settings import names_tools, overlaid, unforced
 from ferrule.agent._arguments import mend
 from ferrule.agent._conversation import Conversation
-from ferrule.agent._errors import ContextFullError, InvalidOutputError, StepLimitError
+from ferrule.agent._errors import ContextFullError, InputError, InvalidOutputError, StepLimitError
 from ferrule.agent._messages import Message, ToolCall, scrubbed, with_unique_ids
 from ferrule.agent._offer import Offer
-from ferrule.agent._output import Misfit, OutputFormat
+from ferrule.agent._output import OutputFormat, OutputMismatch
 from ferrule.agent._provider import Completion, Request, Usage
-from ferrule.agent._recovery import adjust, seconds_to_wait
+from ferrule.agent._recovery import adjust, searching, seconds_to_wait
 from ferrule.agent._results import Send, make_call, refusal
 from ferrule.agent._task import Task
+from ferrule.agent._tool_search import PAIR
 from ferrule.errors import FerruleError, ModelError
+
+T = TypeVar("T")
 
 #: A subagent that fails with one of these was given too large a task. Its parent's model can fix that: it is no fault.
 _TASK_TOO_LARGE = (StepLimitError, ContextFullError)
 #: In how many steps a call may give the same result before that is pointed out.
 _SAME_RESULTS = 3
+_QUOTED = 200
 _REPEATED = "[You have made this same call {} times, with the same result. Unless you are waiting, try something else.]"
 
 #: The turn whose tool call is running, which a subagent reports to.
@@ -53,18 +58,18 @@ class Turn:
     _offer: Offer = field(init=False)
     _settings: Mapping[str, Any] = field(init=False)
     #: Replies that did not fit the task's output format.
-    _misfits: int = 0
+    _mismatches: int = 0
     #: The name and result of each call, with the arguments and the step.
     _calls_made: dict[tuple[str, str], list[tuple[object, int]]] = field(default_factory=dict)
-    _entered: tuple[float, Token[Turn | None]] = field(init=False)
 
-    def __enter__(self) -> None:
-        """While tools run: their time counts, and a subagent among them reports to this turn."""
-        self._entered = perf_counter(), calling_turn.set(self)
-
-    def __exit__(self, *exception: object) -> None:
-        self.answer.tool_seconds += perf_counter() - self._entered[0]
-        calling_turn.reset(self._entered[1])
+    async def running_tools(self, calls: Awaitable[T]) -> T:
+        """Meanwhile their time counts, and a subagent among them reports to this turn."""
+        start, token = perf_counter(), calling_turn.set(self)
+        try:
+            return await calls
+        finally:
+            self.answer.tool_seconds += perf_counter() - start
+            calling_turn.reset(token)
 
     async def run(self) -> None:
         self._begin()
@@ -76,11 +81,10 @@ class Turn:
                 raise StepLimitError(f"the model had not answered after {agent.max_steps} steps; {setting} allows more")
             if calls:
                 self._settings = self._settings and unforced(self._settings)
-                with self:
-                    if len(calls) == 1:
-                        self._add(await self._call(calls[0]))
-                    else:
-                        await self._call_together(calls)
+                if len(calls) == 1:
+                    self._add(await self.running_tools(self._call(calls[0])))
+                else:
+                    await self.running_tools(self._call_together(calls))
 
     def _begin(self) -> None:
         agent, task = self.agent, self.task
@@ -95,6 +99,8 @@ class Turn:
                 self._notice(f"results that answer no call were left out of the conversation: {orphans}")
         if task.prompt:
             self._add(task.prompt)
+        if agent.too_many_tools < inf and self.tool_search == "auto" and self._offer.update() is PAIR:
+            self._notice(searching(len(self._offer.tools)))
         for failure in self._offer.missing():
             self._handle_fault(failure)
 
@@ -109,9 +115,7 @@ class Turn:
         self._add_usage(completion.usage)
         message = completion.message
         if calls := message.get("tool_calls", ()):
-            calls = message["tool_calls"] = self._offer.as_meant(with_unique_ids(calls, len(answer.messages)))
-            if not self._offer.lists(calls):
-                self._conversation.needs_tidying()
+            calls = message["tool_calls"] = self._offer.unwrap(with_unique_ids(calls, len(answer.messages)))
         else:
             message.pop("tool_calls", None)
         kept = self._add(message)
@@ -122,38 +126,41 @@ class Turn:
 
     async def _complete(self) -> Completion:
         """Asks again for as long as waiting, or sending less, may help."""
-        failures, offer, output = 0, self._offer, self.task.output
+        failures, offer, output, streams = 0, self._offer, self.task.output, self.watch and self.stream
         while True:
             tools = offer.update()
             messages = self._conversation.outgoing(searches=offer.searches)
             request = Request(offer.instructions(), messages, tools, None, self._settings)
+            if offer.searches and names_tools(self._settings):
+                raise InputError("a tool_choice cannot name tools while the model searches for them; use `tools`")
             # Many servers make no calls while a reply is held to a schema.
-            if output and (self._misfits or not tools):
+            if output and (self._mismatches or not tools):
                 request.output_schema = output.schema
             try:
-                if not self.watch:
-                    return await self.agent.provider.complete(request)
-                return await self._watched(request)
+                completion = await (self._streamed(request) if streams else self.agent.provider.complete(request))
             except ModelError as error:
                 if (seconds := seconds_to_wait(error, failures)) is None:
                     self._notice(adjust(error, request, self._conversation, offer, trims=self.trims))
                     continue
                 failures += 1
                 self._emit(RunEvent("notice", f"{error}; trying again in {seconds:.1f} s"))
-            await asyncio.sleep(seconds)
+                await asyncio.sleep(seconds)
+            else:
+                while tools.losses:
+                    self._notice(tools.losses.pop(0))
+                if completion.notice:
+                    self._notice(completion.notice)
+                return completion
 
-    async def _watched(self, request: Request) -> Completion:
+    async def _streamed(self, request: Request) -> Completion:
         def show(text: str) -> None:
             if text:
                 self._emit(RunEvent("text", text))
 
         scrubber = Scrubber()
-        if self.stream:
-            request.on_text = lambda text: show(scrubber.feed(text))
+        request.on_text = lambda text: show(scrubber.feed(text))
         completion = await self.agent.provider.complete(request)
         show(scrubber.finish())
-        while request.tools.losses:
-            self._emit(RunEvent("notice", request.tools.losses.pop(0)))
         return completion
 
     def _accept(self, output: OutputFormat) -> bool:
@@ -163,16 +170,18 @@ class Turn:
             raise InvalidOutputError(f"there is no answer to validate, as the reply ended with: {answer.finish}")
         try:
             answer.text, answer.output = output.read(answer.text)
-        except Misfit as misfit:
-            self._misfits += 1
-            if self._misfits > self.agent.options.limits.max_output_retries:
-                tries = f"{self._misfits} tries (limits.max_output_retries)"
-                raise InvalidOutputError(f"the answer did not fit its schema in {tries}: {misfit}") from None
-            self._emit(RunEvent("notice", f"the answer does not fit its schema ({misfit}); asking again"))
+        except OutputMismatch as mismatch:
+            self._mismatches += 1
+            if self._mismatches > self.agent.options.limits.max_output_retries:
+                tries = f"{self._mismatches} tries (limits.max_output_retries)"
+                quoted = f"; the last began {answer.text[:_QUOTED]!r}"
+                raise InvalidOutputError(f"the answer did not fit its schema in {tries}: {mismatch}{quoted}") from None
+            self._emit(RunEvent("notice", f"the answer does not fit its schema ({mismatch}); asking again"))
             self._add(
-                {"role": "user", "content": f"That does not fit the schema: {misfit}. Reply with the JSON alone."}
+                {"role": "user", "content": f"That does not fit the schema: {mismatch}. Reply with the JSON alone."}
             )
-            self._conversation.needs_tidying()
+            # Asked again, a model may start over, and repeat what it has done.
+            self._settings = {**self._settings, "tool_choice": "none"}
             return False
         return True
 
@@ -191,8 +200,8 @@ class Turn:
 
     async def _call(self, call: ToolCall) -> Message:
         registry, limit, offer = self.agent.registry, self.agent.options.limits.max_result_chars, self._offer
-        if offer.answers(call):
-            message = await offer.answer(call, self._conversation.messages)
+        if offer.handles(call):
+            message = await offer.handle(call, self._conversation.messages)
         else:
             message = refusal(call, registry, self._saw_redaction, limit) or await self._make(call)
         made = self._calls_made.setdefault((call["name"], message["content"]), [])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, NotRequired, Required, TypedDict, TypeVar, cast
 
 from ferrule._core import REDACTED, dumps, finite, loads, scrub
@@ -29,6 +29,10 @@ class Image(TypedDict, total=False):
     data: str
     #: In place of the two, for one that the user gave by its address.
     url: str
+    #: How many characters of the text come before it. By default all do.
+    at: int
+    #: As OpenAI has it.
+    detail: str
 
 
 class Message(TypedDict, total=False):
@@ -49,6 +53,7 @@ class Message(TypedDict, total=False):
 
     # From a tool.
     tool_call_id: str
+    #: The tool's. In any other message, the speaker's.
     name: str
     is_error: bool
     #: All of a result that was cut. It is kept, and never sent.
@@ -59,7 +64,7 @@ class Message(TypedDict, total=False):
 
 def tool_call(call_id: object, name: object, arguments: object) -> ToolCall:
     """A call from whatever a model sent. `arguments` is JSON text, or its value."""
-    return {"id": str(call_id or ""), "name": str(name or ""), "arguments": _arguments(arguments)}
+    return {"id": str(call_id or ""), "name": str(name or ""), "arguments": parse_arguments(arguments)}
 
 
 def flagged_text(message: Message) -> str:
@@ -69,6 +74,18 @@ def flagged_text(message: Message) -> str:
 
 def image_url(image: Image) -> str:
     return image.get("url") or f"data:{image['media_type']};base64,{image['data']}"
+
+
+def interleaved(text: str, images: Iterable[Image]) -> Iterator[str | Image]:
+    """The pieces of the text that are not empty, and the images in their places between them."""
+    start = 0
+    for image in images:
+        if piece := text[start : (end := max(image.get("at", len(text)), start))]:
+            yield piece
+        yield image
+        start = end + text.startswith("\n", end) * bool(end)
+    if text[start:]:
+        yield text[start:]
 
 
 def with_unique_ids(calls: Sequence[ToolCall], position: int) -> list[ToolCall]:
@@ -122,7 +139,8 @@ def _scrub_each(value: object, label: object = None) -> object:
     return value if pair == start + text else pair.removeprefix(start)
 
 
-def _arguments(given: object) -> dict[str, Any] | str:
+def parse_arguments(given: object) -> dict[str, Any] | str:
+    """From JSON text or its value. What is not a usable object stays text."""
     try:
         value = loads(given.encode(errors="replace").strip() or b"{}") if isinstance(given, str) else given
         # What cannot be written again, NaN or endless nesting, would fail every later request.

@@ -62,20 +62,16 @@ class Offer:
         told = self._agent.registry.routes.instructions.values()
         return has_redaction([*self._agent.toolset(), *told])
 
-    def as_meant(self, calls: list[ToolCall]) -> list[ToolCall]:
+    def unwrap(self, calls: list[ToolCall]) -> list[ToolCall]:
         return list(map(unwrapped, calls)) if self.searches else calls
 
-    def lists(self, calls: list[ToolCall]) -> bool:
-        """Whether each is a call of a listed tool, by its own name."""
-        return not self.searches and all(call["name"] in self.tools.by_name for call in calls)
-
-    def answers(self, call: ToolCall) -> bool:
+    def handles(self, call: ToolCall) -> bool:
         """Whether it reaches no tool: it is for the pair, or for a tool that this run does not have."""
         if self.searches and is_for_pair(call):
             return True
         return self._only is not None and call["name"] not in self.tools.by_name
 
-    async def answer(self, call: ToolCall, earlier: Sequence[Message]) -> Message:
+    async def handle(self, call: ToolCall, earlier: Sequence[Message]) -> Message:
         message: Message = {"role": "tool", "tool_call_id": call["id"], "name": call["name"], "content": ""}
         if not (self.searches and is_for_pair(call)):
             return message | {"content": scrub(f"{call['name']:.200} is not one of your tools."), "is_error": True}

@@ -9,21 +9,25 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from ferrule._core import dumps, loads
+from ferrule._support.lenient import from_json
 from ferrule.agent._errors import InputError
 
-_FAULTS_TOLD = 5
-_LONGEST_FAULT = 300
+_MAX_ERRORS = 5
+_LONGEST_ERROR = 300
+_THINKING = re.compile(r"\A\s*<think>.*?</think>", re.DOTALL)
+#: A schema that has none of these accepts anything.
+_KEYWORDS = {"type", "properties", "required", "items", "enum", "const", "$ref", "anyOf", "oneOf", "allOf", "not", "if"}
 _FENCED = re.compile(r"^[ \t]*```[A-Za-z]*[ \t]*\r?\n(.*?)```", re.DOTALL | re.MULTILINE)
 
 
-class Misfit(Exception):
+class OutputMismatch(Exception):
     """Says how a reply fails to be the answer."""
 
 
 class OutputFormat(NamedTuple):
     schema: dict[str, Any]
-    #: From JSON, as text and as parsed, to the answer's value. Raises Misfit.
-    validate: Callable[[bytes, Any], Any]
+    #: From JSON, as text and as parsed, to the answer's value. Raises OutputMismatch.
+    validate: Callable[[str, Any], Any]
 
     @property
     def instructions(self) -> str:
@@ -32,14 +36,17 @@ class OutputFormat(NamedTuple):
 
     def read(self, reply: str) -> tuple[str, Any]:
         """The JSON in a reply, and its value. Models like to put it in a code block; two would leave a doubt."""
-        text = reply.strip()
+        text = _THINKING.sub("", reply).strip()
         if text.count("```") == 2 and not text.startswith(("{", "[", '"')) and (fenced := _FENCED.search(text)):
             text = fenced[1].strip()
         try:
-            dumps(value := loads(encoded := text.encode(errors="replace")))  # NaN can be read, and not written
+            dumps(value := from_json(text))  # NaN can be read, and not written
         except ValueError as error:
-            raise Misfit(f"it is not JSON: {error}") from None
-        return text, self.validate(encoded, value)
+            # Where the answer is to be a string, models leave out the quotes.
+            if not text or self.schema.get("type") != "string":
+                raise OutputMismatch(f"it is not JSON ({error})") from None
+            value, text = text, dumps(text).decode()
+        return text, self.validate(text, value)
 
 
 def of_type(output_type: Any) -> OutputFormat:
@@ -68,11 +75,11 @@ def _of_type(output_type: Any) -> OutputFormat:
 
     adapter = TypeAdapter(output_type)
 
-    def validate(text: bytes, _: Any) -> Any:
+    def validate(text: str, _: Any) -> Any:
         try:
             return adapter.validate_json(text)
         except ValidationError as error:
-            raise _misfit((each["loc"], each["msg"]) for each in error.errors()) from None
+            raise _mismatch((each["loc"], each["msg"]) for each in error.errors()) from None
 
     return OutputFormat(adapter.json_schema(), validate)
 
@@ -82,27 +89,28 @@ def _of_schema(text: bytes) -> OutputFormat:
     from jsonschema_rs import ReferencingError, validator_for
 
     schema = loads(text)
-    # One that is still in an API's wrapper would accept anything.
     if schema.keys() & {"schema", "json_schema"} and "properties" not in schema:
         raise ValueError("give the schema itself, without the object around it")
+    if schema and _KEYWORDS.isdisjoint(schema):
+        raise ValueError('it has no `type`; write one such as {"type": "object", "properties": {...}}')
     try:
         validator = validator_for(schema, validate_formats=True, offline=True)
     except ReferencingError as error:
         raise ValueError(error) from None
 
-    def validate(_: bytes, value: Any) -> Any:
+    def validate(_: str, value: Any) -> Any:
         if not validator.is_valid(value):
-            raise _misfit((each.instance_path, each.message) for each in validator.iter_errors(value))
+            raise _mismatch((each.instance_path, each.message) for each in validator.iter_errors(value))
         return value
 
     return OutputFormat(schema, validate)
 
 
-def _misfit(faults: Iterable[tuple[Iterable[object], str]]) -> Misfit:
-    told = islice(faults, _FAULTS_TOLD)
-    return Misfit("; ".join(f"at /{'/'.join(map(str, path))}: {_shortened(message)}" for path, message in told))
+def _mismatch(errors: Iterable[tuple[Iterable[object], str]]) -> OutputMismatch:
+    told = islice(errors, _MAX_ERRORS)
+    return OutputMismatch("; ".join(f"at /{'/'.join(map(str, path))}: {_shortened(message)}" for path, message in told))
 
 
 def _shortened(message: str) -> str:
     """It may start by quoting a long value, and says what is wrong at its end."""
-    return message if len(message) <= _LONGEST_FAULT else f"…{message[-_LONGEST_FAULT:]}"
+    return message if len(message) <= _LONGEST_ERROR else f"…{message[-_LONGEST_ERROR:]}"

@@ -64,6 +64,8 @@ class Completion:
     message: Message
     usage: Usage = field(default_factory=Usage)
     finish: Finish = "stop"
+    #: For the user, if the provider had to leave something out.
+    notice: str = ""
 
 
 class Provider(Protocol):

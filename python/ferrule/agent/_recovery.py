@@ -30,6 +30,10 @@ def seconds_to_wait(error: ModelError, failures: int) -> float | None:
     return _FIRST_WAIT * 2.0**failures * uniform(0.75, 1)
 
 
+def searching(tools: int) -> str:
+    return f"the endpoint does not take {tools} tools, so the model searches them instead"
+
+
 def adjust(error: ModelError, request: Request, conversation: Conversation, offer: Offer, *, trims: bool) -> str:
     """Change what the next request will hold, and say how; or else raise. Each change can be made only so often."""
     match error:
@@ -42,11 +46,12 @@ def adjust(error: ModelError, request: Request, conversation: Conversation, offe
             conversation.leave_out("images", returned)
             return f"{error}; going on without the images that tools returned"
         case TooManyToolsError():
-            too_many = f"the endpoint does not take {len(request.tools)} tools"
             if offer.fall_back_to_search():
-                return f"{too_many}, so the model searches them instead"
+                return searching(len(request.tools))
             advice = "pass --tool-search always, or offer fewer tools with `tools.include` or `tools.allow`"
-            raise TooManyToolsError(f"{too_many}: {advice}; {error}") from None
+            raise TooManyToolsError(
+                f"the endpoint does not take {len(request.tools)} tools: {advice}; {error}"
+            ) from None
         case ContextFullError():
             from ferrule.agent._trimming import trim, what_fills
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ferrule._support.json_schema import trail
+from ferrule._support.json_schema import pointer_path
 
 Schema = dict[str, Any]
 
@@ -35,7 +35,7 @@ def _unused(root: Schema, holders: list[Schema]) -> set[int] | None:
             if value is not root and isinstance(value.get("$id"), str):
                 return None  # its pointers start from itself
             pending += value.values()
-            for passed in (trail(root, value[key]) for key in _REFERENCES if isinstance(value.get(key), str)):
+            for passed in (pointer_path(root, value[key]) for key in _REFERENCES if isinstance(value.get(key), str)):
                 if not passed or id(passed[-1]) in groups:
                     return None
                 reached = [step for step in passed if id(step) in unused]

@@ -94,7 +94,7 @@ def _text_message(call: ToolCall, text: str, max_chars: int, *, is_error: bool) 
     if is_error:
         message["is_error"] = True
     if len(text) > max_chars:
-        message["content"], message["full_content"] = _truncated(text, max_chars), text
+        message["content"], message["full_content"] = truncated(text, max_chars), text
     return message
 
 
@@ -139,7 +139,7 @@ def _other_block(block: dict[str, Any], texts: set[str], images: list[Image]) ->
     return heading(block)
 
 
-def _truncated(text: str, max_chars: int) -> str:
+def truncated(text: str, max_chars: int) -> str:
     """The start and the end, which is where errors and totals stand, with a marker between."""
     tail = max_chars // 5
     marker = f"[truncated: {len(text) - max_chars:,} of {len(text):,} characters are left out here. Ask for less.]"

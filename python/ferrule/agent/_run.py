@@ -52,15 +52,27 @@ async def run_turn(
     if parent := calling_turn.get() if agent.is_subagent else None:
         raise_faults, trims = parent.raise_faults, parent.trims
     answer = into or Answer()
-    await Turn(agent, read_task(prompt, task), send, answer, watch, stream, raise_faults, trims, mode, parent).run()
+    await Turn(
+        agent,
+        read_task(prompt, task),
+        send,
+        answer,
+        watch=watch,
+        stream=stream,
+        raise_faults=raise_faults,
+        trims=trims,
+        tool_search=mode,
+        parent=parent,
+    ).run()
     return answer
 
 
 async def run_call(agent: Agent, send: Send, call: ToolCall, answer: Answer) -> ToolResult:
     """It is recorded in `answer` as a model's would be. Any error is raised."""
     answer.messages.append({"role": "assistant", "content": "", "tool_calls": [scrubbed(call)]})
-    with Turn(agent, Task(), send, answer, raise_faults=True, trims=bool(agent.options.trim)):
-        outcome = await make_call(send, agent.registry, call, agent.options.limits.max_result_chars)
+    # The tool may be a subagent, which reports to a turn.
+    turn = Turn(agent, Task(), send, answer, raise_faults=True, trims=bool(agent.options.trim))
+    outcome = await turn.running_tools(make_call(send, agent.registry, call, agent.options.limits.max_result_chars))
     if outcome.result is None:
         raise outcome.error or AssertionError
     answer.messages.append(outcome.message)

@@ -49,13 +49,13 @@ class Task:
 
 def read_task(prompt: object, given: Mapping[str, Any], folder: Path = Path()) -> Task:
     """`given` are TaskOptions, with `output_type` or `output_schema`. The paths of images start from `folder`."""
-    task = _options(given) if given else Task()
+    task = read_options(given) if given else Task()
     if prompt is not None or not (task.history and task.history.messages):
         if not isinstance(prompt, str) or not prompt.strip():
             raise InputError("the prompt is empty" if isinstance(prompt, str | None) else "the prompt must be a string")
         task.prompt = {"role": "user", "content": prompt}
-    elif task.history.messages[-1]["role"] == "assistant":
-        raise InputError("the messages end with the assistant's, so there is nothing to answer; add a prompt")
+    elif task.history.is_answered:
+        raise InputError("there is nothing to answer: remove the assistant's last message, or add a prompt")
     if given and (sources := _listed(given.get("images"), "images", (str, bytes, os.PathLike, Mapping))):
         if task.prompt is None:
             raise InputError("images go with a prompt; give one, or put them in a message")
@@ -63,7 +63,8 @@ def read_task(prompt: object, given: Mapping[str, Any], folder: Path = Path()) -
     return task
 
 
-def _options(given: Mapping[str, Any]) -> Task:
+def read_options(given: Mapping[str, Any]) -> Task:
+    """A task without its prompt and images."""
     for name in given.keys() - _KNOWN:
         guess = nearest(name, _KNOWN)
         raise InputError(f"a run has no option '{name}'" + (f"; did you mean '{guess}'?" if guess else ""))

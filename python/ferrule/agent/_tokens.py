@@ -41,11 +41,15 @@ def estimate_tokens(value: object) -> int:
     return math.ceil(tokens)
 
 
+def tokens_of(tool: Tool) -> int:
+    return estimate_tokens(definition(tool, adapt(tool.input_schema)))
+
+
 def tokens_by_server(tools: Iterable[Tool], instructions: Mapping[str, str] | None = None) -> dict[str, int]:
     """What each server adds to every request, largest first. A tool without a server counts under its kind."""
     tokens = Counter({server: estimate_tokens(text) for server, text in (instructions or {}).items()})
     for tool in tools:
-        tokens[tool.server or tool.kind] += estimate_tokens(definition(tool, adapt(tool.input_schema)))
+        tokens[tool.server or tool.kind] += tokens_of(tool)
     return dict(tokens.most_common())
 
 

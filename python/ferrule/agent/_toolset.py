@@ -64,7 +64,6 @@ class Toolset(Definitions):
     def __init__(self, tools: Sequence[Tool]) -> None:
         super().__init__(tools)
         self.tools = tools
-        self._signature = _signature(tools)
         #: Those whose names match any of the patterns, in their own order.
         self.subset = lru_cache(_SUBSETS_KEPT)(self._subset)
 
@@ -75,10 +74,6 @@ class Toolset(Definitions):
     @cached_property
     def servers(self) -> frozenset[str | None]:
         return frozenset(tool.server for tool in self.tools)
-
-    def describes(self, tools: Sequence[Tool]) -> bool:
-        """True also after the same tools have been published again."""
-        return tools is self.tools or _signature(tools) == self._signature
 
     def _subset(self, patterns: frozenset[str]) -> Toolset:
         wildcards = [pattern for pattern in patterns if "*" in pattern]
@@ -93,8 +88,3 @@ class Toolset(Definitions):
 
 def definition(tool: Described, schema: dict[str, Any], schema_key: str = "input_schema") -> dict[str, Any]:
     return {"name": tool.name, **scrubbed({"description": tool.description, schema_key: schema})}
-
-
-def _signature(tools: Sequence[Tool]) -> tuple[list[str], list[dict[str, Any]]]:
-    # Lists compare by identity first, so shared definitions are never walked.
-    return [tool.name for tool in tools], [tool.definition for tool in tools]

@@ -5,40 +5,45 @@ from __future__ import annotations
 from collections import Counter
 
 from ferrule.agent._conversation import Conversation
-from ferrule.agent._messages import Part
 from ferrule.agent._provider import Request
 from ferrule.agent._tokens import estimate_tokens, tokens_by_server
 from ferrule.agent._toolset import Toolset
 
 #: A shorter result takes little more room than the note that would stand for it.
 _SHORT = 200
+_SHORTEST_CUT = 1000
+_TOO_LARGE = "the request was too large for the model"
 #: What the APIs count for a large image.
 _IMAGE_TOKENS = 1500
 _NAMED = 3
 
 
 def trim(conversation: Conversation) -> str | None:
-    """Leave out the older half of the results and images, and say so. None if there are none left.
+    """Make the next request smaller, and say how. None if there is nothing left to take out.
 
     No endpoint says beforehand what fits, and halving takes few refusals to find out.
     """
     messages = conversation.messages
-    prompt = max((n for n, message in enumerate(messages) if message["role"] == "user"), default=None)
-    parts: dict[Part, set[int]] = {
-        "content": {n for n in conversation.still_sent("content", "tool") if len(messages[n]["content"]) > _SHORT},
-        "images": set(conversation.still_sent("images")) - {prompt},
-    }
-    if not (positions := sorted(parts["content"] | parts["images"])):
+    latest = {message["role"]: position for position, message in enumerate(messages)}
+    results = {n for n in conversation.still_sent("content", "tool") if len(messages[n]["content"]) > _SHORT}
+    images = set(conversation.still_sent("images")) - {latest.get("user")}
+    # What the model has not seen yet is what it is waiting for.
+    seen = {n for n in results | images if n < latest.get("assistant", 0)}
+    if not seen and (long := [n for n in results if len(messages[n]["content"]) > _SHORTEST_CUT]):
+        max_chars = max(len(messages[n]["content"]) for n in long) // 2
+        for position in long:
+            if len(messages[position]["content"]) > max_chars:
+                conversation.shorten(position, max_chars)
+        return f"{_TOO_LARGE}, so the latest results were cut to {max_chars:,} characters each"
+    if not (positions := sorted(seen or results | images)):
         return None
     oldest = set(positions[: len(positions) // 2 or 1])
-    for part, having in parts.items():
-        conversation.leave_out(part, having & oldest)
-    counts = {
-        "result": len(parts["content"] & oldest),
-        "image": sum(len(messages[n]["images"]) for n in parts["images"] & oldest),
-    }
+    conversation.leave_out("content", results & oldest)
+    conversation.leave_out("images", images & oldest)
+    counts = {"result": len(results & oldest), "image": sum(len(messages[n]["images"]) for n in images & oldest)}
     left_out = " and ".join(f"{count} {noun}{'s' * (count > 1)}" for noun, count in counts.items() if count)
-    return f"the request was too large for the model, so the oldest results and images were left out: {left_out}"
+    which = "the oldest results and images" if seen else "results or images that it has not seen"
+    return f"{_TOO_LARGE}, so {which} were left out: {left_out}"
 
 
 def what_fills(request: Request, offered: Toolset, *, trims: bool) -> str:
@@ -59,10 +64,11 @@ def what_fills(request: Request, offered: Toolset, *, trims: bool) -> str:
         (results.total(), f"results{_largest(results)}", f"{drop}, or lower max_result_chars"),
         (images * _IMAGE_TOKENS, f"images ({images}, {image_bytes / 2**20:.1f} MiB)", f"{drop}, or send smaller ones"),
         (estimate_tokens(request.instructions), "instructions", "shorten the instructions"),
-        (said, "prompts and replies", "shorten the prompt, or start a new conversation"),
+        (said, "prompts and replies", "start a new conversation (/new in chat), or shorten the prompt"),
     )
     ranked = sorted((part for part in parts if part[0]), reverse=True)
-    return f"it holds about {', '.join(f'{tokens:,} tokens of {what}' for tokens, what, _ in ranked)}; {ranked[0][2]}"
+    sizes = ", ".join(f"{tokens:,} tokens of {what}" for tokens, what, _ in ranked)
+    return f"the request has about {sizes}; {ranked[0][2]}"
 
 
 def _largest(tokens: Counter[str]) -> str:

@@ -20,7 +20,6 @@ from ferrule._support import background
 from ferrule._support.extras import require
 from ferrule.batch._approvals import Approvals
 from ferrule.batch._breaker import Breaker
-from ferrule.batch._columns import explanation
 from ferrule.batch._job import Job, agent_digest, model_digest, provider_name, settings_digest, task_digest
 from ferrule.batch._output import Output
 from ferrule.batch._records import Record, Summary
@@ -217,8 +216,8 @@ class Batch:
         done = bytearray(spool.total + 1)
         if output := self._output:
             output.scan(done, self._retried_kinds)
-        if spool.columns and not (output and any(each.endswith(f"-{job.task}") for each in output.jobs)):
-            self._notify(explanation(spool.columns))
+        for note in () if output and job.has_task_of(output.jobs) else spool.notes:
+            self._notify(note)
         if output:
             job.check(output.name, output.jobs, ["input"])
             self._check(job, "agent", "model", "settings", "task")

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+import json
+from collections.abc import Collection, Iterator, Mapping, Set
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ferrule._core import loads
+from ferrule._support.lenient import from_json
 from ferrule.agent._apis.settings import overlaid
 from ferrule.agent._task import read_task
 
@@ -20,9 +22,13 @@ MEANINGS = {
     "model_options": "are sent to the model",
     "output_schema": "is what the answer must fit",
 }
+_NEAR_MISSES = {"image": "images", "image_url": "images", "system_prompt": "system", "history": "messages"}
+_NEAR_MISSES |= dict.fromkeys(("temperature", "max_tokens", "tool_choice", "response_format"), "model_options")
+#: The columns that a job speaks of as it starts.
+NOTABLE = (*MEANINGS, *_NEAR_MISSES)
 
 
-def read_options(cells: Mapping[str, Any], prompt: str | None, folder: Path) -> Options:
+def read_cells(cells: Mapping[str, Any], prompt: str | None, folder: Path) -> Options:
     """Checked, and with its images read: a row then needs no file. Raises InputError or ValueError."""
     options = {name: _value(name, cell) for name, cell in cells.items()}
     task = read_task(prompt, options, folder)
@@ -43,9 +49,29 @@ def with_defaults(options: Options, defaults: Mapping[str, Any]) -> Options:
     return merged
 
 
-def explanation(columns: Collection[str]) -> str:
-    said = "; ".join(f"`{name}` {meaning}" for name, meaning in MEANINGS.items() if name in columns)
-    return f"note: columns set up each row's run: {said}. Rename a column to have it ignored"
+def identity(cells: Mapping[str, Any]) -> bytes:
+    """The same however the file is saved. An image counts by its path, so that a missing one can be supplied."""
+    values = dict(cells)
+    with suppress(ValueError):
+        values = {name: _value(name, cell) for name, cell in cells.items()}
+    return json.dumps(values, skipkeys=True, default=_as_json).encode()
+
+
+def explanations(columns: Collection[str], in_template: Collection[str]) -> Iterator[str]:
+    """For the NOTABLE columns that hold anything."""
+    if said := [
+        f"`{name}` {meaning}" for name, meaning in MEANINGS.items() if name in columns and name not in in_template
+    ]:
+        yield f"note: columns set up each row's run: {'; '.join(said)}. Rename a column to have it ignored"
+    if "images" in in_template:
+        yield "warning: the template takes `images` as text, so no image is sent; leave {images} out of it to send them"
+    for name, meant in _NEAR_MISSES.items():
+        if name in columns and name not in in_template:
+            yield f"warning: the column `{name}` is ignored; it would count as, or within, `{meant}`"
+
+
+def _as_json(value: object) -> object:
+    return sorted(map(str, value)) if isinstance(value, Set) else repr(value)
 
 
 def _value(name: str, cell: object) -> object:
@@ -55,6 +81,6 @@ def _value(name: str, cell: object) -> object:
     if name in ("images", "tools") and not cell.lstrip().startswith("["):
         return [cell.strip()] if name == "images" else cell.replace(",", " ").split()
     try:
-        return loads(cell.encode(errors="replace"))
+        return from_json(cell)
     except ValueError as error:
         raise ValueError(f"its {name} must be JSON: {error}") from None

@@ -15,7 +15,7 @@ from ferrule._config.options import Endpoint, HostOptions, Limits
 from ferrule._config.variables import Expander
 from ferrule._trust.code import files_run, paths_named
 from ferrule._trust.digests import sha256_of
-from ferrule.agent._task import read_task
+from ferrule.agent._task import read_options
 from ferrule.errors import UsageError
 
 _CHANGES = {
@@ -53,14 +53,20 @@ class Job(NamedTuple):
         tools, told = _digest(sorted(names))[:6], _digest(instructions)[:6]
         return self._replace(tools=tools, definitions=_digest(definitions)[:6], instructions=told)
 
+    def has_task_of(self, earlier: Iterable[str]) -> bool:
+        return any(self._parts(job)["task"] == self.task for job in earlier)
+
     def check(self, output: str, earlier: Iterable[str], parts: Iterable[str]) -> None:
         """Refuse to add to lines whose job differs in any of these parts."""
-        others = [{"task": ""} | dict(zip(self._fields, job.split("-"), strict=False)) for job in earlier]
+        others = list(map(self._parts, earlier))
         for part in parts:
             ours = getattr(self, part)
             if any(other.get(part, ours) != ours for other in others):
-                mix = "" if part == "input" else ", or pass --allow-changes to mix the results"
-                raise UsageError(f"cannot resume {output}: {_CHANGES[part]}. Undo that, choose another output{mix}")
+                mix = " or" if part == "input" else ", pass --allow-changes to mix the results, or"
+                raise UsageError(f"cannot resume {output}: {_CHANGES[part]}. Undo that{mix} choose another output")
+
+    def _parts(self, job: str) -> dict[str, str]:
+        return {"task": ""} | dict(zip(self._fields, job.split("-"), strict=False))
 
 
 def _digest(value: object) -> str:
@@ -98,7 +104,7 @@ def settings_digest(options: HostOptions, provider: str | None, *, elicits: bool
 
 def task_digest(rows: str, defaults: Mapping[str, Any]) -> str:
     """`rows` is the digest of their own settings."""
-    task = read_task("any prompt", defaults)
+    task = read_options(defaults)
     given = [task.system, task.model_options, task.output and task.output.schema]
     return _digest([rows, given]) if rows or defaults else ""
 

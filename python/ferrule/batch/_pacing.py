@@ -6,8 +6,8 @@ import asyncio
 from math import inf
 from time import monotonic
 
-from ferrule._core import dumps
 from ferrule.agent import Completion, Provider, RateLimitedError, Request
+from ferrule.agent._tokens import estimate_tokens
 from ferrule.batch._scope import current
 from ferrule.batch._settings import Settings
 
@@ -19,7 +19,6 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 30.0
 _LEAST_GROWTH = 0.05
 #: Timers fire late, and this much of the lost time may be made up.
 _SLACK = 0.02
-_BYTES_PER_TOKEN = 4
 
 
 class Rate:
@@ -131,4 +130,4 @@ class PacedProvider:
 def _guess_tokens(request: Request, completion: Completion) -> int:
     """For an endpoint that reports no usage."""
     sent = [request.instructions, list(request.messages), list(request.tools), completion.message]
-    return len(dumps(sent)) // _BYTES_PER_TOKEN
+    return estimate_tokens(sent)

@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any, Literal, NotRequired, TypedDict, get_args
 
-from ferrule.agent import Answer, BadKeyError, Message, ModelUnavailableError
-from ferrule.agent._errors import InputError
+from ferrule.agent import Answer, BadKeyError, InputError, Message, ModelUnavailableError
 from ferrule.batch._rows import Row, RowId
 from ferrule.errors import DeniedError, FerruleError, ModelError, RpcError, UnknownToolError
 

@@ -9,7 +9,7 @@ from string import Formatter
 from typing import Any, NamedTuple
 
 from ferrule._core import dumps, loads
-from ferrule.batch._columns import MEANINGS, Options
+from ferrule.batch._columns import NOTABLE, Options
 from ferrule.batch._formats import column_name
 from ferrule.errors import UsageError
 
@@ -47,8 +47,6 @@ class PromptTemplate:
             raise UsageError(f"a template takes only column names, as in {{question}}; {braces}")
         self._parts = [(literal, name and column_name(name)) for literal, name, _, _ in parts]
         self.columns = {name for _, name in self._parts if name}
-        if not self.columns:
-            raise UsageError("the template names no column, so every row would be the same; write one as {question}")
 
     def fill(self, columns: Mapping[str, Any]) -> str:
         pieces = []
@@ -61,13 +59,13 @@ class PromptTemplate:
 
 
 def read_row(entry: Mapping[str, Any] | str, template: PromptTemplate | None) -> tuple[Fields, Options | None]:
-    """Its fields, and those of its cells that set up its run. A column that the template takes is just text."""
+    """Its fields, and its cells in the NOTABLE columns. A column that the template takes is just text."""
     if isinstance(entry, str):
         return (None, None, None, None, entry), None
     if entry.keys() <= _USUAL:
         return _fields(entry, template, has_messages=False), None
     entry = {**{column_name(name): value for name, value in entry.items()}, **entry}
-    names = (name for name in MEANINGS if not (template and name in template.columns))
+    names = (name for name in NOTABLE if not (template and name in template.columns))
     cells = {name: entry[name] for name in names if not _is_blank(entry.get(name))}
     return _fields(entry, template, has_messages="messages" in cells), cells
 

@@ -10,11 +10,12 @@ from time import perf_counter
 from typing import Any
 
 from ferrule._calls.tool import Tool
-from ferrule._core import loads, scrub
+from ferrule._core import scrub
 from ferrule._mcp.results import ToolResult
 from ferrule._servers.lease import Lease
 from ferrule._session.backend import Backend
 from ferrule._session.diagnostics import notice
+from ferrule._support.lenient import from_json
 from ferrule._tools.subagent import SubagentFailure
 from ferrule.agent import Answer, ToolCall
 from ferrule.agent._messages import scrubbed
@@ -81,7 +82,7 @@ class Runner:
         scope.timings.total = perf_counter() - start
         record = make_record(job, row, scope.answer, scope.timings, fault)
         if not (fault or row.tool) and self._is_validated(row):
-            record["structured"] = loads(scope.answer.text.encode(errors="replace"))
+            record["structured"] = from_json(scope.answer.text)
         if result is not None and result.structured is not None:
             record["structured"] = scrubbed(result.structured)
         if result is not None and any(block.get("text") is None for block in result.content):

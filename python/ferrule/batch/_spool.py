@@ -16,8 +16,8 @@ from tempfile import SpooledTemporaryFile, gettempdir
 from typing import Any
 
 from ferrule._core import dumps, loads
-from ferrule.batch._columns import Options, read_options
-from ferrule.batch._formats import Entry, read_entries
+from ferrule.batch._columns import MEANINGS, Options, explanations, identity, read_cells
+from ferrule.batch._formats import Entry, Wanted, read_entries
 from ferrule.batch._rows import Fields, PromptTemplate, Row, read_row
 from ferrule.errors import FerruleError, UsageError
 
@@ -32,9 +32,11 @@ class Spool:
         self.total = 0
         #: Of what the rows ask for, so a file that is only saved another way is the same input.
         self.digest = ""
-        #: The columns that set up any row's run, and a digest of what they hold. It is empty if there are none.
-        self.columns: set[str] = set()
+        #: Of the cells that set up rows' runs. It is empty if there are none.
         self.options_digest = ""
+        #: What the user is to be told of the columns.
+        self.notes: list[str] = []
+        self._columns: set[str] = set()
         self.has_prompts = False
         #: The tools that rows call directly.
         self.tools: set[str] = set()
@@ -45,7 +47,7 @@ class Spool:
         form = None if template is None else PromptTemplate(template)
         if isinstance(rows, str | os.PathLike):
             name = os.fspath(rows)
-            entries = read_entries(name, format, [form.columns] if form else [{"prompt"}, {"tool"}, {"messages"}])
+            entries = read_entries(name, format, _headers(form))
         elif hasattr(rows, "columns"):
             raise UsageError("iterating over a data frame gives its columns; pass its rows, as to_dict('records') does")
         elif isinstance(rows, IOBase):
@@ -68,10 +70,13 @@ class Spool:
                 seen.add(key)
             text = dumps(fields)
             digest.update(dumps(row_id) if problem else text)
-            if cells and not problem:
-                text, problem = self._with_options(fields, cells, folder)
-                # A row that has only messages is told from another by those.
-                (options_digest if prompt or tool else digest).update(text)
+            if cells:
+                self._columns.update(cells)
+                if not problem and (cells := {name: cells[name] for name in MEANINGS if name in cells}):
+                    text, problem = _with_options(fields, cells, folder)
+                    # A row that has only messages is told from another by those.
+                    place = b"%d" % (self.total + len(pending))
+                    (options_digest if prompt or tool else digest).update(place + identity(cells))
             if not problem:
                 usable, self.has_prompts = True, self.has_prompts or not tool
                 if tool:
@@ -81,7 +86,10 @@ class Spool:
                 self._write(pending)
         self._write(pending)
         self.digest, self._has_ids = digest.hexdigest(), bool(seen)
-        self.options_digest = options_digest.hexdigest() if self.columns else ""
+        self.options_digest = "" if self._columns.isdisjoint(MEANINGS) else options_digest.hexdigest()
+        self.notes = list(explanations(self._columns, form.columns if form else ()))
+        if form and not form.columns and not self.options_digest:
+            raise UsageError("the template names no column, so every row would be the same; write one as {question}")
         if not usable:
             first = [f"; line {row.line}: {row.problem}" for row in islice(self.rows(), 1)]
             raise UsageError(f"{name} has no row that can be run{''.join(first)}")
@@ -99,17 +107,6 @@ class Spool:
 
     def close(self) -> None:
         self._file.close()
-
-    def _with_options(self, fields: Fields, cells: Options, folder: Path) -> tuple[bytes, str | None]:
-        """The row as it is kept, and why it cannot be run."""
-        row_id, prompt, tool, _, _ = fields
-        self.columns.update(cells)
-        try:
-            if tool:
-                raise ValueError(f"it calls a tool with no model, so its {min(cells)} could have no effect")
-            return dumps([*fields, read_options(cells, prompt, folder)]), None
-        except (UsageError, TypeError, ValueError) as error:
-            return dumps([row_id, None, None, None, str(error)]), str(error)
 
     def _write(self, pending: list[bytes]) -> None:
         try:
@@ -132,3 +129,20 @@ def _entry(number: int, row: object) -> Entry:
     if isinstance(row, str):
         return number, {"prompt": row}
     return number, row if isinstance(row, Mapping) else "it must be a prompt or a mapping"
+
+
+def _headers(template: PromptTemplate | None) -> Wanted:
+    if template is None:
+        return [{"prompt"}, {"tool"}, {"messages"}]
+    return [template.columns] if template.columns else [{name} for name in MEANINGS]
+
+
+def _with_options(fields: Fields, cells: Options, folder: Path) -> tuple[bytes, str | None]:
+    """The row as it is kept, and why it cannot be run."""
+    row_id, prompt, tool, _, _ = fields
+    try:
+        if tool:
+            raise ValueError(f"it calls a tool with no model, so its {min(cells)} could have no effect")
+        return dumps([*fields, read_cells(cells, prompt, folder)]), None
+    except (UsageError, TypeError, ValueError) as error:
+        return dumps([row_id, None, None, None, str(error)]), str(error)

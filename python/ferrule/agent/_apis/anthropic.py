@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping
 
 from ferrule._core import dumps
-from ferrule._support.lenient import as_dict, as_list
-from ferrule.agent._apis.calls import with_valid_ids
+from ferrule._support.lenient import as_dict, as_list, as_text
+from ferrule.agent._apis.calls import unfinished, with_valid_ids
 from ferrule.agent._apis.failures import generation_failed
-from ferrule.agent._apis.remote import Json, OnText, RemoteProvider, as_text, count
+from ferrule.agent._apis.remote import Json, OnText, RemoteProvider, count, with_tools
 from ferrule.agent._apis.settings import for_anthropic, without_tool_settings
-from ferrule.agent._messages import Image, Message, ToolCall, tool_call
+from ferrule.agent._messages import Image, Message, ToolCall, interleaved, parse_arguments, tool_call
 from ferrule.agent._provider import Completion, Finish, Request, Usage
 from ferrule.agent._schemas import adapt
 from ferrule.agent._toolset import Described, definition
@@ -71,18 +71,18 @@ class AnthropicProvider(RemoteProvider):
 
     def headers(self, request: Request) -> Mapping[str, str]:
         version = _VERSION if _SAMPLING.isdisjoint(self._settings(request)) else _SAMPLING_VERSION
-        # The header that the SDK sent until lately, which some gateways still want.
+        # Some gateways read the key only from this header.
         key = {"x-api-key": self._endpoint.api_key} if self._endpoint.api_key else {}
         return {"anthropic-version": version, **key, **self._headers}
 
     def is_streamed(self, request: Request) -> bool:
         return request.on_text is not None or count(self._settings(request), "max_tokens") > _MAX_TOKENS
 
-    def body(self, request: Request) -> bytes:
+    def body(self, request: Request, avoid: Collection[str] = ()) -> bytes:
         messages = wire_messages(with_valid_ids(request.messages, _ID))
         fields = {"model": self._model, "max_tokens": _MAX_TOKENS, "messages": messages, **self._settings(request)}
         # This mark moves along with the conversation. The others let conversations share their tools and instructions.
-        if cache := fields.pop("cache_control", None if "cache_control" in self._refused else _CACHE):
+        if cache := fields.pop("cache_control", None if "cache_control" in avoid else _CACHE):
             fields["cache_control"] = cache
         if cache and len(request.instructions) >= _LONG_INSTRUCTIONS:
             fields["system"] = [{"type": "text", "text": request.instructions, "cache_control": cache}]
@@ -93,9 +93,9 @@ class AnthropicProvider(RemoteProvider):
         if not request.tools:
             return dumps(without_tool_settings(fields))
         tools, mark = request.tools.encoded(tool_definition), b',"cache_control":' + dumps(cache) if cache else b""
-        return b"".join((dumps(fields)[:-1], b',"tools":', tools.removesuffix(b"}]"), mark, b"}]}"))
+        return with_tools(fields, tools.removesuffix(b"}]") + mark + b"}]")
 
-    def blamed(self, reason: str, request: Request) -> set[str]:
+    def rejected(self, reason: str, request: Request) -> set[str]:
         return {"cache_control"} if "cache_control" in reason else set()
 
     @staticmethod
@@ -115,9 +115,9 @@ class AnthropicProvider(RemoteProvider):
             calls = message["tool_calls"] = [
                 tool_call(use.get("id"), use.get("name"), use.get("input")) for use in uses
             ]
-            # At the token limit the API closes the unfinished input, and half of a call must not run.
-            if finish == "length" and uses[-1] is blocks[-1] and isinstance(partial := calls[-1]["arguments"], dict):
-                calls[-1]["arguments"] = dumps(partial).decode()[:-1]
+            # At the token limit the API closes the input that it has cut off.
+            if finish == "length" and uses[-1] is blocks[-1]:
+                calls[-1] = unfinished(calls[-1])
         if blocks != _blocks(message):
             message["native"] = {NATIVE: blocks}
         return Completion(message, _usage(as_dict(reply.get("usage"))), finish)
@@ -151,7 +151,7 @@ class AnthropicProvider(RemoteProvider):
         for block, pieces in blocks:
             block |= {target: "".join(texts) for target, texts in pieces.items()}
             if "input" in pieces:
-                block["input"] = tool_call("", "", block["input"])["arguments"]
+                block["input"] = parse_arguments(block["input"])
         return stop | {"content": [block for block, _ in blocks], "usage": usage} if stop else None
 
     def _settings(self, request: Request) -> Json:
@@ -178,8 +178,9 @@ def _blocks(message: Message) -> list[Json]:
     uses = sum(block.get("type") == "tool_use" for block in native)
     if not native or uses != len(calls) or _text(native) != message["content"]:
         thinking = [block for block in native if block.get("type") in _THINKING]
-        text = {"type": "text", "text": message["content"]}
-        native = [*thinking, *map(_image, message.get("images", ())), text, *[{"type": "tool_use"}] * len(calls)]
+        said = interleaved(message["content"], message.get("images", []))
+        parts = ({"type": "text", "text": part} if isinstance(part, str) else _image(part) for part in said)
+        native = [*thinking, *parts, *[{"type": "tool_use"}] * len(calls)]
     unplaced = iter(calls)
     return [
         _tool_use(next(unplaced), block) if block.get("type") == "tool_use" else block
@@ -208,4 +209,6 @@ def _result(message: Message) -> Json:
 
 
 def _image(image: Image) -> Json:
-    return {"type": "image", "source": {"type": "url" if "url" in image else "base64", **image}}
+    if "url" in image:
+        return {"type": "image", "source": {"type": "url", "url": image["url"]}}
+    return {"type": "image", "source": {"type": "base64", "media_type": image["media_type"], "data": image["data"]}}

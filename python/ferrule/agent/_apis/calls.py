@@ -14,6 +14,11 @@ def arguments_text(call: ToolCall) -> str:
     return "{}" if isinstance(call["arguments"], str) else dumps(call["arguments"]).decode()
 
 
+def unfinished(call: ToolCall) -> ToolCall:
+    """Half of a call must not run. With its arguments as the open text that they were, the loop refuses it."""
+    return call if isinstance(call["arguments"], str) else call | {"arguments": arguments_text(call)[:-1]}
+
+
 def with_valid_ids(messages: Sequence[Message], valid: re.Pattern[str]) -> Sequence[Message]:
     """A conversation may have begun with another provider, whose ids are freer and can repeat from step to step."""
     ids = [call["id"] for message in messages if "tool_calls" in message for call in message["tool_calls"]]

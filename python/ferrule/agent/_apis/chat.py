@@ -10,14 +10,14 @@ from urllib.parse import urlsplit
 
 from ferrule._config.options import Endpoint, HostOptions
 from ferrule._core import dumps
-from ferrule._support.lenient import as_dict, as_list
-from ferrule.agent._apis.calls import arguments_text, with_valid_ids
+from ferrule._support.lenient import as_dict, as_list, as_text
+from ferrule.agent._apis.calls import arguments_text, unfinished, with_valid_ids
 from ferrule.agent._apis.chat_stream import StreamedCalls, joined
 from ferrule.agent._apis.failures import generation_failed
-from ferrule.agent._apis.remote import Json, OnText, RemoteProvider, as_text, count, error_text
+from ferrule.agent._apis.remote import SCHEMA, Json, OnText, RemoteProvider, count, error_text, with_tools
 from ferrule.agent._apis.settings import for_chat, without_tool_settings
 from ferrule.agent._errors import TooManyToolsError
-from ferrule.agent._messages import Image, Message, ToolCall, flagged_text, image_url, tool_call
+from ferrule.agent._messages import Image, Message, ToolCall, flagged_text, image_url, interleaved, tool_call
 from ferrule.agent._provider import Completion, Finish, Request, Usage
 from ferrule.agent._schemas import adapt
 from ferrule.agent._toolset import Described, definition
@@ -25,7 +25,7 @@ from ferrule.errors import ProtocolError
 
 NATIVE = "openai-chat"
 
-# Other servers of this API have no such limit, or say so themselves.
+#: OpenAI's limit. Any other server that has one says so when it is passed.
 _MAX_TOOLS = 128
 _HOSTS_WITH_LIMIT = ("api.openai.com", ".openai.azure.com")
 _FINISH: dict[str, Finish] = {"content_filter": "refusal", "max_tokens": "length", "model_length": "length"}
@@ -38,9 +38,9 @@ _CALL_KEYS = frozenset(("id", "type", "function", "index"))
 #: How endpoints name what they refuse, of the things that a request can do without.
 _OPTIONAL = {
     "stream_options": re.compile("stream_options|include_usage"),
-    "response_format": re.compile("response.format|json.schema|grammar", re.IGNORECASE),
+    SCHEMA: re.compile("response.format|json.schema|grammar", re.IGNORECASE),
     "unsigned calls": re.compile("missing.{0,20}thought.signature", re.IGNORECASE),
-    "call ids": re.compile(r"tool.call.ids?\b|tool_calls.{1,6}\.id\b", re.IGNORECASE),
+    "these call ids": re.compile(r"tool.call.ids?\b|tool_calls.{1,6}\.id\b", re.IGNORECASE),
 }
 #: The names of DeepSeek, Mistral and Together.
 _CACHED_TOKENS = ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens")
@@ -56,7 +56,7 @@ def tool_definition(tool: Described, losses: list[str] | None = None, *, plain: 
     return {"type": "function", "function": definition(tool, schema, "parameters")}
 
 
-def wire_messages(messages: Iterable[Message], refused: Collection[str] = ()) -> list[Json]:
+def wire_messages(messages: Iterable[Message], avoid: Collection[str] = ()) -> list[Json]:
     """A tool's message cannot hold images, so they follow the last result in a message from the user."""
     wire: list[Json] = []
     returned: list[Json] = []
@@ -70,13 +70,15 @@ def wire_messages(messages: Iterable[Message], refused: Collection[str] = ()) ->
         elif role == "assistant":
             if returned:
                 _add_from_user(wire, returned)
-            wire.append(_assistant_message(message, refused))
+            wire.append(_assistant_message(message, avoid))
             returned = []
         elif returned or "images" in message:
             _add_from_user(wire, returned + _parts(message["content"], message.get("images", [])))
             returned = []
         else:
             _add_from_user(wire, message["content"])
+        if role != "tool" and "name" in message:
+            wire[-1]["name"] = message["name"]
     if returned:
         _add_from_user(wire, returned)
     return wire
@@ -90,18 +92,18 @@ class ChatProvider(RemoteProvider):
         self._is_limited = (urlsplit(self._origin).hostname or "").endswith(_HOSTS_WITH_LIMIT)
         self._define = _definition_for_gemini if "gemini" in model.lower() else tool_definition
 
-    def body(self, request: Request) -> bytes:
-        refused, offered = self._refused, len(request.tools)
-        history = with_valid_ids(request.messages, _STRICTEST_ID) if "call ids" in refused else request.messages
-        messages = wire_messages(history, refused)
+    def body(self, request: Request, avoid: Collection[str] = ()) -> bytes:
+        offered = len(request.tools)
+        history = with_valid_ids(request.messages, _STRICTEST_ID) if "these call ids" in avoid else request.messages
+        messages = wire_messages(history, avoid)
         if request.instructions:
             messages.insert(0, {"role": "system", "content": request.instructions})
         fields: Json = {"model": self._model, "messages": messages}
         if request.on_text:
             fields["stream"] = True
-            if "stream_options" not in refused:
+            if "stream_options" not in avoid:
                 fields["stream_options"] = {"include_usage": True}
-        if request.output_schema and "response_format" not in refused:
+        if request.output_schema and SCHEMA not in avoid:
             schema = {"name": "answer", "schema": request.output_schema}
             fields["response_format"] = {"type": "json_schema", "json_schema": schema}
         if request.options or self._endpoint.extra_body:
@@ -110,10 +112,10 @@ class ChatProvider(RemoteProvider):
             return dumps(without_tool_settings(fields))
         if self._is_limited and offered > _MAX_TOOLS:
             raise TooManyToolsError(f"{self._origin} takes {_MAX_TOOLS}")
-        return b"".join((dumps(fields)[:-1], b',"tools":', request.tools.encoded(self._define), b"}"))
+        return with_tools(fields, request.tools.encoded(self._define))
 
-    def blamed(self, reason: str, request: Request) -> set[str]:
-        """Also the members of another server's that a strict one does not know, or of its own that it only sends."""
+    def rejected(self, reason: str, request: Request) -> set[str]:
+        """This can be a member that a reply had: a strict server refuses another's, and some refuse their own."""
         natives = (as_dict(message.get("native", {}).get(NATIVE)) for message in request.messages)
         members = {key for each in natives for part in (each, *each.get("tool_calls", ())) for key in part}
         named = members.intersection(re.findall(r"\w+", reason)) - _MESSAGE_KEYS
@@ -161,7 +163,7 @@ class ChatProvider(RemoteProvider):
                 if key == "tool_calls":
                     for fragment in as_list(piece):
                         calls.add(as_dict(fragment))
-                # A number, like a channel, is about the chunk rather than the message.
+                # Numbers such as `token_id`, and Groq's `channel`, describe one chunk and are no part of the message.
                 elif piece and isinstance(piece, str | list | dict) and key != "channel":
                     pieces[key].append(piece)
                     if key in ("content", "refusal"):
@@ -191,8 +193,9 @@ def _text(content: object) -> str:
 
 def _call(call: Json, *, cut: bool) -> ToolCall:
     function = as_dict(call.get("function"))
+    made = tool_call(call.get("id"), function.get("name"), function.get("arguments"))
     # No arguments at the token limit means that they never came, not that there are none.
-    return tool_call(call.get("id"), function.get("name"), function.get("arguments") or ("{" if cut else None))
+    return unfinished(made) if cut and not function.get("arguments") else made
 
 
 def _own_members(part: Json, defined: frozenset[str]) -> Json:
@@ -217,7 +220,7 @@ def _usage(counts: Json) -> Usage:
     return usage
 
 
-def _assistant_message(message: Message, refused: Collection[str]) -> Json:
+def _assistant_message(message: Message, avoid: Collection[str]) -> Json:
     wire: Json = {"role": "assistant", "content": message["content"] or None}
     if calls := message.get("tool_calls"):
         wire["tool_calls"] = list(map(_wire_call, calls))
@@ -225,8 +228,8 @@ def _assistant_message(message: Message, refused: Collection[str]) -> Json:
         if _text(native.get("content")) == message["content"]:
             wire["content"] = native.get("content", wire["content"])
         for part, own in ((wire, native), *zip(wire.get("tool_calls", ()), native.get("tool_calls", ()), strict=False)):
-            part |= {key: value for key, value in own.items() if key not in _MESSAGE_KEYS and key not in refused}
-    if calls and "unsigned calls" in refused:
+            part |= {key: value for key, value in own.items() if key not in _MESSAGE_KEYS and key not in avoid}
+    if calls and "unsigned calls" in avoid:
         wire["tool_calls"][0].setdefault("extra_content", _UNSIGNED)
     return wire
 
@@ -242,5 +245,11 @@ def _add_from_user(wire: list[Json], content: str | list[Json]) -> None:
 
 
 def _parts(text: str, images: list[Image]) -> list[Json]:
-    parts: list[Json] = [{"type": "text", "text": text}] if text else []
-    return parts + [{"type": "image_url", "image_url": {"url": image_url(image)}} for image in images]
+    return [
+        {"type": "text", "text": part} if isinstance(part, str) else _image(part) for part in interleaved(text, images)
+    ]
+
+
+def _image(image: Image) -> Json:
+    detail = {"detail": image["detail"]} if "detail" in image else {}
+    return {"type": "image_url", "image_url": {"url": image_url(image), **detail}}

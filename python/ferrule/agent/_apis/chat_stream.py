@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from itertools import chain, pairwise
 from typing import Any
 
-from ferrule._core import dumps, loads
-from ferrule._support.lenient import as_dict
+from ferrule._core import dumps
+from ferrule._support.lenient import as_dict, as_text, from_json
 from ferrule.agent._apis.failures import generation_failed
-from ferrule.agent._apis.remote import Json, as_text
+from ferrule.agent._apis.remote import Json
 
 #: Strings that come whole, however often.
 _LABEL = re.compile(r"id|type|format|role|name|.*signature")
@@ -131,7 +131,7 @@ def _starts_another(call: _Call, name: str, piece: str) -> bool:
 
 def _parsed(text: str) -> Any:
     try:
-        return loads(text.encode(errors="replace"))
+        return from_json(text)
     except ValueError:
         return None
 

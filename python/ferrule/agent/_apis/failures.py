@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from ferrule._core import loads, scrub
-from ferrule._support.lenient import as_dict
+from ferrule._support.lenient import as_dict, from_json
 from ferrule.agent._errors import (
     BadKeyError,
     ContextFullError,
@@ -64,7 +64,8 @@ _REASONING = _any_of(
 )
 #: The opposite complaint.
 _WANTS_REASONING = _any_of(r"missing.{0,20}signature|expected .thinking")
-_IMAGE = _any_of(r"image|multi-?modal|\bvision\b|\bVLM\b|content.{0,10} must be a string")
+_IMAGE = _any_of(r"(?<!\w)(input_)?image|multi-?modal|\bvision\b|\bVLM\b|content.{0,10} must be a string|input text")
+_REFUSAL = _any_of(r"support|valid|unknown|exceed|decod|process|not an? |(must|should) be|only|no images|expected")
 #: The endpoint could not parse what its own model wrote.
 _BAD_GENERATION = _any_of(r"tool_use_failed|output_parse_failed|json_validate_failed")
 #: An error that comes with a good status, or in the middle of a stream, has a word in place of a status.
@@ -118,7 +119,8 @@ def error_for(failure: Failure, request: Request, origin: str, key_source: str) 
     is_stale = _REASONING.search(words) and not _WANTS_REASONING.search(words)
     if status in (400, 404) and is_stale and _holds(request, "native"):
         return ReasoningRefusedError(said)
-    if status in (400, 404, 415, 422, 500) and _holds(request, "images") and _IMAGE.search(words):
+    is_about_image = _IMAGE.search(reason) and _REFUSAL.search(words) and "schema" not in reason
+    if status in (400, 404, 415, 422, 500) and is_about_image and _holds(request, "images"):
         return ImageRefusedError(said)
     if status in (408, 409, 498) or status >= 500 or advice == "true" or _BAD_GENERATION.search(codes):
         return ModelUnavailableError(said, retry_after=retry_after(headers), should_retry=advice != "false")
@@ -154,7 +156,7 @@ def _findings(value: Any, depth: int) -> Iterator[tuple[bool, str]]:
         return
     if isinstance(value, str | bytes):
         try:
-            yield from _findings(loads(value.encode(errors="replace") if isinstance(value, str) else value), depth + 1)
+            yield from _findings(from_json(value) if isinstance(value, str) else loads(value), depth + 1)
         except ValueError:
             if text := _as_text(value).strip():
                 yield False, _MARKUP.sub(" ", text) if text.startswith("<") else text

@@ -16,11 +16,12 @@ from ferrule._core import loads
 from ferrule._support.extras import require
 from ferrule._support.lenient import as_dict
 from ferrule._support.secrets import register
+from ferrule.agent._apis.calls import unfinished
 from ferrule.agent._apis.failures import Failure, RequestRefusedError, error_for, generation_failed
 from ferrule.agent._apis.remote import TIMEOUT, OnText, checked
 from ferrule.agent._apis.settings import for_pydantic_ai, without_tool_settings
 from ferrule.agent._errors import BadKeyError, ContextFullError, InputError, ModelUnavailableError
-from ferrule.agent._messages import Message, tool_call
+from ferrule.agent._messages import Message, interleaved, tool_call
 from ferrule.agent._provider import Completion, Request, Usage
 from ferrule.agent._schemas import adapt
 from ferrule.agent._toolset import Described, definition
@@ -144,8 +145,10 @@ def _content(message: Message) -> Any:
     # Some of its models would fetch one from this machine, past the network guard.
     if any("url" in image for image in images):
         raise InputError("an image for a Pydantic AI model must be a file or data, not a URL")
-    binary = (parts.BinaryContent(b64decode(image["data"]), media_type=image["media_type"]) for image in images)
-    return [*filter(None, [message["content"]]), *binary]
+    return [
+        part if isinstance(part, str) else parts.BinaryContent(b64decode(part["data"]), media_type=part["media_type"])
+        for part in interleaved(message["content"], images)
+    ]
 
 
 def _response(message: Message) -> parts.ModelResponse:
@@ -154,7 +157,10 @@ def _response(message: Message) -> parts.ModelResponse:
     response = parts.ModelResponse([parts.TextPart(message["content"])] if message["content"] else [])
     response.parts = [*response.parts, *(parts.ToolCallPart("") for _ in calls)]
     if native := message.get("native", {}).get(NATIVE):
-        [own] = parts.ModelMessagesTypeAdapter.validate_python([native])
+        try:
+            [own] = parts.ModelMessagesTypeAdapter.validate_python([native])
+        except ValueError:
+            raise InputError(f"a message's `native` is not as {NATIVE} wrote it; remove that member") from None
         if isinstance(own, parts.ModelResponse) and _text(own) == message["content"]:
             response = own if len(own.tool_calls) == len(calls) else response
     for part, call in zip(response.tool_calls, calls, strict=True):
@@ -180,9 +186,9 @@ def _completion(response: parts.ModelResponse) -> Completion:
         why = details.get("refusal") or details.get("block_reason") or ""
         message["content"] = f"{message['content']}\n\n{why}".strip()
     elif calls := [tool_call(call.tool_call_id, call.tool_name, call.args) for call in response.tool_calls]:
-        # Some APIs close the arguments that the token limit cut off, and half of a call must not run.
+        # Some APIs close the arguments that the token limit cut off.
         if finish == "length" and isinstance(response.parts[-1], parts.ToolCallPart):
-            calls[-1]["arguments"] = response.parts[-1].args_as_json_str().removesuffix("}")
+            calls[-1] = unfinished(calls[-1])
         message["tool_calls"] = calls
     used = response.usage
     counts = used.cache_read_tokens, used.cache_write_tokens, used.output_reasoning_tokens

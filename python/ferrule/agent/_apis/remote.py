@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from typing import Any, ClassVar
 
 from ferrule._config.options import Endpoint, HostOptions
 from ferrule._config.redaction import shown_url
-from ferrule._core import loads
+from ferrule._core import dumps, loads
 from ferrule._mcp.http import HttpClient, StreamedResponse
-from ferrule._support.lenient import as_dict
+from ferrule._support.lenient import as_dict, as_text
 from ferrule._support.secrets import register
 from ferrule.agent._apis.failures import Failure, RequestRefusedError, error_for, generation_failed
 from ferrule.agent._errors import ModelUnavailableError
@@ -24,6 +24,8 @@ OnText = Callable[[str], object]
 #: For a whole reply or, in a stream, for each piece.
 TIMEOUT = 600
 _LONGEST_STREAM = 3600
+#: Stands for a request's `output_schema`, among the things to avoid.
+SCHEMA = "this output schema"
 
 
 class _Failed(Exception):
@@ -43,7 +45,8 @@ class RemoteProvider(ABC):
         self._secrets = register("api_key", endpoint.api_key or "") + register("base_url", self._url)
         self._max_bytes = options.limits.max_message_bytes
         #: What ferrule adds of its own accord, and this endpoint has refused. No setting of the user's is among it.
-        self._refused: set[str] = set()
+        self._avoid: frozenset[str] = frozenset()
+        self._refused_schema: Json | None = None
 
     @staticmethod
     def root(base_url: str) -> str:
@@ -56,11 +59,11 @@ class RemoteProvider(ABC):
         return request.on_text is not None
 
     @abstractmethod
-    def body(self, request: Request) -> bytes: ...
+    def body(self, request: Request, avoid: Collection[str] = ()) -> bytes: ...
 
     @abstractmethod
-    def blamed(self, reason: str, request: Request) -> set[str]:
-        """What a refusal names, of the things that `body` can do without."""
+    def rejected(self, reason: str, request: Request) -> set[str]:
+        """What a refusal names, of the things that `body` can `avoid`."""
 
     @staticmethod
     @abstractmethod
@@ -71,30 +74,44 @@ class RemoteProvider(ABC):
         """A stream as the reply that `parse` takes, or None if it ended early."""
 
     async def complete(self, request: Request) -> Completion:
-        body = self.body(request)
+        """If the endpoint refuses something that ferrule added of its own accord, it is asked again without."""
+        avoid = self._avoid
+        if request.output_schema and request.output_schema is self._refused_schema:
+            avoid |= {SCHEMA}
+        known, body = avoid, self.body(request, avoid)
         while True:
             try:
-                if self.is_streamed(request):
-                    return await self._stream(request, body)
-                # A redirect could carry the conversation to another host.
-                response = await self._http.request(
-                    "POST", self._url, headers=self.headers(request), body=body, timeout=TIMEOUT, follow_redirects=False
-                )
-                return self._unstreamed(response.status, response.headers, response.body)
-            except (ConnectError, CallTimeoutError) as error:
-                raise ModelUnavailableError(f"no reply from the model at {self._origin}: {error}") from None
-            except ProtocolError as error:
-                raise ModelError(f"cannot read the reply of the model at {self._origin}: {error}") from None
-            except _Failed as failed:
-                failure = error_for(failed.args[0], request, self._origin, self._endpoint.api_key_env or "api_key")
-            if isinstance(failure, RequestRefusedError):
-                self._refused |= self.blamed(failure.reason, request)
-                # Compared whole, as another request may have been told the same meanwhile.
-                if (plainer := self.body(request)) != body:
-                    body = plainer
-                    continue
-                failure = ModelError(failure.message)
-            raise failure
+                completion = await self._send(request, body)
+                break
+            except RequestRefusedError as error:
+                avoid |= self.rejected(error.reason, request)
+                refused, body = body, self.body(request, avoid)
+                if body == refused:
+                    raise ModelError(error.message) from None
+        if avoid is not known:
+            learnt = avoid - known
+            # Only now is it known to have been the cause. One schema that was refused says nothing of another.
+            self._avoid |= learnt - {SCHEMA}
+            if SCHEMA in learnt:
+                self._refused_schema = request.output_schema
+            completion.notice = f"{self._origin} does not take {', '.join(sorted(learnt))}; going on without"
+        return completion
+
+    async def _send(self, request: Request, body: bytes) -> Completion:
+        try:
+            if self.is_streamed(request):
+                return await self._stream(request, body)
+            # A redirect could carry the conversation to another host.
+            response = await self._http.request(
+                "POST", self._url, headers=self.headers(request), body=body, timeout=TIMEOUT, follow_redirects=False
+            )
+            return self._unstreamed(response.status, response.headers, response.body)
+        except (ConnectError, CallTimeoutError) as error:
+            raise ModelUnavailableError(f"no reply from the model at {self._origin}: {error}") from None
+        except ProtocolError as error:
+            raise ModelError(f"cannot read the reply of the model at {self._origin}: {error}") from None
+        except _Failed as failed:
+            raise error_for(failed.args[0], request, self._origin, self._endpoint.api_key_env or "api_key") from None
 
     async def _stream(self, request: Request, body: bytes) -> Completion:
         on_text = request.on_text or (lambda text: None)
@@ -141,6 +158,11 @@ def checked(completion: Completion) -> Completion:
     return completion
 
 
+def with_tools(fields: Json, encoded_tools: bytes) -> bytes:
+    """The definitions are most of a request, and are encoded only once."""
+    return b"".join((dumps(fields)[:-1], b',"tools":', encoded_tools, b"}"))
+
+
 def count(usage: object, *keys: str) -> int:
     """The sum of those token counts that are there."""
     total = 0
@@ -149,10 +171,6 @@ def count(usage: object, *keys: str) -> int:
             if type(tokens := usage.get(key)) is int:
                 total += tokens
     return total
-
-
-def as_text(value: object) -> str:
-    return value if isinstance(value, str) else ""
 
 
 def error_text(error: object) -> str:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Collection, Iterable
 
 from ferrule._core import dumps
-from ferrule._support.lenient import as_dict, as_list
-from ferrule.agent._apis.calls import arguments_text, with_valid_ids
+from ferrule._support.lenient import as_dict, as_list, as_text
+from ferrule.agent._apis.calls import arguments_text, unfinished, with_valid_ids
 from ferrule.agent._apis.failures import generation_failed
-from ferrule.agent._apis.remote import Json, OnText, RemoteProvider, as_text, count
-from ferrule.agent._apis.settings import for_responses, without_tool_settings
-from ferrule.agent._messages import Message, ToolCall, flagged_text, image_url, tool_call
+from ferrule.agent._apis.remote import SCHEMA, Json, OnText, RemoteProvider, count, with_tools
+from ferrule.agent._apis.settings import CHAT_ONLY, for_responses, without_tool_settings
+from ferrule.agent._errors import InputError
+from ferrule.agent._messages import Message, ToolCall, flagged_text, image_url, interleaved, parse_arguments, tool_call
 from ferrule.agent._provider import Completion, Finish, Request, Usage
 from ferrule.agent._schemas import adapt
 from ferrule.agent._toolset import Described, definition
@@ -25,8 +26,8 @@ _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 _ID = re.compile(".{1,64}")
 #: How endpoints name what they refuse, of the things that a request can do without.
 _OPTIONAL = {
-    _ENCRYPTED: re.compile(r"encrypted.content|\binclude\b", re.IGNORECASE),
-    "format": re.compile("text.format|response.format|json.schema|grammar", re.IGNORECASE),
+    _ENCRYPTED: re.compile(r"encrypted.content|(['`]|\.|parameter:? )include\b", re.IGNORECASE),
+    SCHEMA: re.compile("text.format|response.format|json.schema|grammar", re.IGNORECASE),
 }
 
 
@@ -51,7 +52,7 @@ def wire_items(messages: Iterable[Message]) -> list[Json]:
 class ResponsesProvider(RemoteProvider):
     path = "/responses"
 
-    def body(self, request: Request) -> bytes:
+    def body(self, request: Request, avoid: Collection[str] = ()) -> bytes:
         fields: Json = {
             "model": self._model,
             "store": False,
@@ -62,17 +63,19 @@ class ResponsesProvider(RemoteProvider):
         if request.on_text:
             fields["stream"] = True
         if request.options or self._endpoint.extra_body:
+            if self._origin.endswith("api.openai.com") and (lacking := request.options.keys() & CHAT_ONLY):
+                raise InputError(f"OpenAI's Responses API has no {min(lacking)}; remove it, or use openai-chat")
             fields |= for_responses(request.options) | dict(self._endpoint.extra_body)
-        if _ENCRYPTED not in self._refused and _ENCRYPTED not in (included := fields.get("include", ())):
+        if _ENCRYPTED not in avoid and _ENCRYPTED not in (included := fields.get("include", ())):
             fields["include"] = [*included, _ENCRYPTED]
-        if request.output_schema and "format" not in self._refused:
+        if request.output_schema and SCHEMA not in avoid:
             schema = {"type": "json_schema", "name": "answer", "schema": request.output_schema, "strict": False}
             fields["text"] = {"format": schema} | as_dict(fields.get("text"))
         if not request.tools:
             return dumps(without_tool_settings(fields))
-        return b"".join((dumps(fields)[:-1], b',"tools":', request.tools.encoded(tool_definition), b"}"))
+        return with_tools(fields, request.tools.encoded(tool_definition))
 
-    def blamed(self, reason: str, request: Request) -> set[str]:
+    def rejected(self, reason: str, request: Request) -> set[str]:
         return {name for name, words in _OPTIONAL.items() if words.search(reason)}
 
     @staticmethod
@@ -111,7 +114,7 @@ class ResponsesProvider(RemoteProvider):
                 items.append(event.get("item"))
             elif kind in _ENDINGS:
                 response = {"status": kind.removeprefix("response.")} | as_dict(event.get("response"))
-        # OpenAI says to use the items as they finished. Some servers give only those, and some only the ones at the end.
+        # OpenAI says to use the items as each finished. Some servers give them only then, and some only at the end.
         return response and response | {"output": max(items, as_list(response.get("output")), key=len)}
 
 
@@ -131,9 +134,11 @@ def _text(parts: list[Json]) -> str:
 
 
 def _call(item: Json, *, may_be_cut: bool) -> ToolCall:
-    # A call that was cut off before its arguments must not run as one that has none.
-    is_cut = may_be_cut or item.get("status") == "incomplete"
-    return tool_call(item.get("call_id"), item.get("name"), item.get("arguments") or ("{" if is_cut else None))
+    call = tool_call(item.get("call_id"), item.get("name"), item.get("arguments"))
+    # One that was cut off before its arguments must not run as one that has none.
+    return (
+        unfinished(call) if item.get("status") == "incomplete" or (may_be_cut and not item.get("arguments")) else call
+    )
 
 
 def _usage(counts: Json) -> Usage:
@@ -152,7 +157,7 @@ def _own_items(message: Message) -> list[Json]:
     calls, native = message.get("tool_calls", ()), message["native"].get(NATIVE) if "native" in message else None
     places = [place for place, item in enumerate(native or ()) if item.get("type") == "function_call"]
     if not native or len(places) != len(calls) or _text(_said(native)) != message["content"]:
-        text = [{"role": "assistant", "content": message["content"]}] if message["content"] else []
+        text = [{"type": "message", "role": "assistant", "content": message["content"]}] if message["content"] else []
         return text + [_call_item(call, {"type": "function_call"}) for call in calls]
     # A reply may have nulls where a request may not.
     items = [{k: v for k, v in item.items() if v is not None} if None in item.values() else item for item in native]
@@ -167,12 +172,16 @@ def _own_items(message: Message) -> list[Json]:
 def _call_item(call: ToolCall, item: Json) -> Json:
     text, written = arguments_text(call), item.get("arguments")
     if text != written and written and isinstance(written, str) and isinstance(call["arguments"], dict):
-        text = written if tool_call("", "", written)["arguments"] == call["arguments"] else text
+        text = written if parse_arguments(written) == call["arguments"] else text
     return item | {"call_id": call["id"], "name": call["name"], "arguments": text}
 
 
 def _content(text: str, message: Message) -> str | list[Json]:
     if "images" not in message:
         return text
-    images = [{"type": "input_image", "image_url": image_url(each), "detail": "auto"} for each in message["images"]]
-    return [{"type": "input_text", "text": text}, *images] if text else images
+    return [
+        {"type": "input_text", "text": part}
+        if isinstance(part, str)
+        else {"type": "input_image", "image_url": image_url(part), "detail": part.get("detail", "auto")}
+        for part in interleaved(text, message["images"])
+    ]

@@ -48,9 +48,18 @@ def unforced(settings: Settings) -> Settings:
     choice = settings.get("tool_choice")
     if as_dict(choice).get("type", choice) in (None, "auto", "none"):
         return settings
+    if as_dict(choice).get("type") == "allowed_tools":  # which tools it may use still holds
+        limit, auto = as_dict(choice), {"mode": "auto"}
+        nested = {"allowed_tools": as_dict(limit["allowed_tools"]) | auto} if "allowed_tools" in limit else auto
+        return {**settings, "tool_choice": limit | nested}
     if "disable_parallel_tool_use" in as_dict(choice):
         return {**settings, "tool_choice": {"type": "auto", **_picked(as_dict(choice), "disable_parallel_tool_use")}}
     return {key: value for key, value in settings.items() if key != "tool_choice"}
+
+
+def names_tools(settings: Settings) -> bool:
+    choice = settings.get("tool_choice")
+    return bool(_chosen_tool(choice)) or as_dict(choice).get("type") == "allowed_tools"
 
 
 def without_tool_settings(fields: Json) -> Json:
