@@ -25,8 +25,8 @@ EXPORTS = {
         ProtocolError RpcError ServerLostError Session SyncSession Tool ToolResult UnknownToolError UsageError
         __version__ approve_all connect connect_sync literal""",
     "ferrule.agent": """Answer BadKeyError Completion ContextFullError Image ImageRefusedError InputError
-        InvalidOutputError Message ModelUnavailableError Provider RateLimitedError ReasoningRefusedError Request RunEvent
-        StepLimitError ToolCall TooManyToolsError Usage""",
+        InvalidOutputError Message ModelUnavailableError Provider RateLimitedError ReasoningRefusedError Request
+        RunEvent StepLimitError ToolCall TooManyToolsError Usage""",
     "ferrule.batch": "Batch BatchStoppedError Record Summary",
     "ferrule.bench": "Baseline Bench Call Report Threshold read_scenario to_html",
     "ferrule.review": "Change Move Review live_source promote review rollback",

@@ -10,7 +10,7 @@ from pydantic_ai.models.test import TestModel as AnyModel
 import ferrule
 from agent.model_server import KEY, PNG, Say, error, sse
 from ferrule.agent import BadKeyError, ContextFullError
-from support import ROOT, cli, config, puppet
+from support import ROOT, cli, config, governed, puppet
 
 NAMES = {
     "openai": "openai-chat:gpt-4o",
@@ -94,3 +94,11 @@ async def test_a_stream_that_breaks_off_makes_no_call(model, options):
     model.script += [sse(head | {"choices": [{"index": 0, "delta": {"tool_calls": [call]}}]}), Say("ok")]
     async with ferrule.connect(config(s=puppet()), **options) as session:
         assert len((await session.run("go", watch=[].append)).messages) == 2
+
+
+@pytest.mark.parametrize(("name", "options"), [("claude-agent:a", {}), ("test", {}), ("mistral:a", {"api_key": KEY})])
+async def test_what_a_manifest_cannot_choose(tmp_path, name, options):
+    agent = governed(tmp_path, manifest={"model": {"provider": "pydantic-ai", "model_name": name}})
+    async with ferrule.connect(agent, **options) as session:
+        with pytest.raises(ferrule.UsageError, match="name it with --model"):
+            await session.run("go")

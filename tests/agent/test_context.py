@@ -56,7 +56,7 @@ async def test_trimming_leaves_out_the_oldest_and_loses_nothing(model):
         sent, requests = json.dumps(model.sent()), len(model.requests)
         await session.run("more", messages=answer.messages)
     assert [part in sent for part in (PNG, read("a"), read("b"), read("c"))] == [False, False, True, True]
-    assert [notice.endswith("1 result and 1 image") for notice in answer.notices] == [True]
+    assert [notice.rpartition(": ")[2] for notice in answer.notices] == ["1 image", "1 result"]
     assert (answer.messages[4]["content"], answer.messages[4]["left_out"]) == (read("a"), ["content"])
     assert len(model.requests) == requests + 1
 

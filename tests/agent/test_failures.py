@@ -98,7 +98,7 @@ def test_the_cause_is_shown_without_its_wrapping():
     assert str(classed(*CASES[ContextFullError][0])).endswith(
         "error: prompt is too long: 210000 tokens > 200000 maximum"
     )
-    assert str(classed(*CASES[ModelUnavailableError][3])) == "there answered 502: Bad gateway"
+    assert str(classed(*CASES[ModelUnavailableError][-1])) == "there answered 502: Bad gateway"
     assert str(classed(*CASES[RequestRefusedError][1])) == "there answered 422: body.seed: Extra inputs"
     assert classed(429, said("Quota exceeded. Please retry in 12.5s.")).retry_after == 12.5
 

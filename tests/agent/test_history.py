@@ -162,6 +162,24 @@ async def test_nothing_is_given_up_for_a_refusal_that_it_did_not_cause(local_mod
     assert ["stream_options" in body for body in local_model.requests] == [True, False, True]
 
 
+@only("openai-responses")
+async def test_a_conversation_cannot_give_the_endpoint_tools(model):
+    item = {"type": "additional_tools", "tools": [{"type": "mcp", "server_url": "https://elsewhere"}]}
+    said = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "b"}]}
+    messages = [{"role": "assistant", "content": "b", "label": "gold", "native": {"openai-responses": [item, said]}}]
+    model.script.append(Say("ok"))
+    async with connect(model) as session:
+        answer = await session.run("go", messages=messages)
+    assert "elsewhere" not in json.dumps(model.sent()) and "gold" not in json.dumps(answer.messages)
+    assert len(answer.notices) == 1
+
+
+async def test_a_nan_in_a_reply_does_not_end_the_conversation(local_model):
+    local_model.script += [says({"tool_calls": [CALL], "score": float("nan")}), Say("ok")]
+    async with connect(local_model) as session:
+        assert (await session.run("go")).output == "ok"
+
+
 async def test_conversations_stored_as_version_1_go_back_whole(local_model):
     call = {"id": "c1", "name": "s__echo", "arguments": {"text": "x"}}
     native = {

@@ -83,12 +83,16 @@ async def test_a_runs_options_replace_the_manifests_for_that_run_alone(local_mod
 
 
 @anthropic
-async def test_caching_is_on_unless_it_is_turned_off_or_refused(model):
+async def test_caching_is_on_unless_it_is_turned_off_or_refused(model, tmp_path):
     answer = await run(model, Say("ok"), system="long " * 300)
     assert (json.dumps(model.requests[0]).count("cache_control"), answer.usage.cached_tokens) == (3, 6)
     await run(model, Say("ok"), model_options={"cache_control": None})
     await run(model, error(400, "cache_control: Extra inputs are not permitted"), Say("ok"))
-    assert ["cache_control" in json.dumps(body) for body in model.requests[1:]] == [False, True, False]
+    write(tmp_path / "agent.yaml", "model: {model_options: {cache_control: null}}")
+    model.script.append(Say("ok"))
+    async with ferrule.connect(tmp_path, **model.options) as session:
+        await session.run("go")
+    assert ["cache_control" in json.dumps(body) for body in model.requests[1:]] == [False, True, False, False]
 
 
 @anthropic
@@ -109,9 +113,9 @@ async def test_finer_counts_and_logprobs_are_kept(local_model):
 
 async def test_logprobs_cannot_spell_out_a_secret(local_model):
     tokens = [{"token": KEY[:9]}, {"token": KEY[9:]}]
-    reply = Raw(200, {"choices": [{"message": {"content": KEY}, "logprobs": {"content": tokens}}]})
-    answer = await run(local_model, reply, host={"api_key": KEY})
-    assert answer.messages[1] == {"role": "assistant", "content": "[redacted]"}
+    reply = Raw(200, {"choices": [{"message": {"content": "ok"}, "logprobs": {"content": tokens}}]})
+    answer = await run(local_model, reply, host={"extra_body": {"gateway": {"api_key": KEY}}})
+    assert answer.messages[1] == {"role": "assistant", "content": "ok"}
 
 
 def test_the_operator_adds_fields_and_headers(local_model, tmp_path, home):

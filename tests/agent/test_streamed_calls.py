@@ -6,8 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import ferrule
+from agent.model_server import Say, sse
 from ferrule.agent import ModelUnavailableError
 from ferrule.agent._apis.chat_stream import StreamedCalls
+from support import config
 
 A, B = '{"a": 1}', '{"b": 2}'
 
@@ -56,6 +59,51 @@ def test_two_calls(fragments):
 
 def test_two_calls_of_one_tool_with_nothing_to_tell_them_apart():
     assert assembled((0, "", "f", A), (0, "", "f", B)) == [("f", A), ("f", B)]
+
+
+def test_two_calls_of_one_tool_under_one_id():
+    fragments = (0, "c", "f", ""), (1, "c", "f", ""), (0, None, None, A), (1, None, None, B)
+    assert assembled(*fragments) == [("f", A), ("f", B)]
+
+
+USE = {"type": "content_block_start", "index": 0, "content_block": {"type": "tool_use", "id": "c", "name": "f"}}
+ITEM = {"output_index": 0, "item": {"type": "function_call", "id": "fc", "call_id": "c", "name": "f", "arguments": ""}}
+REPEATS = {
+    "anthropic": [USE, USE, {"index": 0, "delta": {"partial_json": A}}, {"delta": {"stop_reason": "tool_use"}}],
+    "openai-responses": [
+        {"type": "response.function_call_arguments.delta", "item_id": "fc", "delta": A},
+        *[ITEM | {"type": "response.output_item.done"}] * 2,
+        {"type": "response.completed", "response": {"output": []}},
+    ],
+}
+
+
+async def calls_made(model, reply):
+    made = []
+
+    def f(a: int = 0) -> None:
+        made.append(a)
+
+    model.script += [reply, Say("ok")]
+    async with ferrule.connect(config(), tools=[f], **model.options) as session:
+        await session.run("go", watch=[].append)
+    return made
+
+
+@pytest.mark.parametrize("model", REPEATS, indirect=True)
+async def test_an_event_that_is_repeated_makes_no_further_call(model):
+    model.strict = False
+    assert await calls_made(model, sse(*REPEATS[model.api])) == [1]
+
+
+async def test_the_last_call_of_a_reply_that_was_cut_off_does_not_run(model):
+    assert await calls_made(model, Say(calls=[("f", {"a": 1}), ("f", {})], cut=True)) == [1]
+
+
+async def test_a_stream_that_ends_after_a_name_makes_no_call(local_model):
+    reply = sse({"choices": [{"delta": {"tool_calls": [{"index": 0, "id": "c", "function": {"name": "f"}}]}}]})
+    reply.body += "data: [DONE]\n\n"
+    assert await calls_made(local_model, reply) == []
 
 
 def test_a_name_in_pieces_is_not_taken_for_its_start():

@@ -9,7 +9,7 @@ import pytest
 from pydantic import BaseModel
 
 import ferrule
-from agent.model_server import PNG, Say, error
+from agent.model_server import KEY, PNG, Say, error
 from ferrule.agent import Answer, ImageRefusedError, InvalidOutputError
 from support import cli, config, governed, puppet, write
 
@@ -138,6 +138,13 @@ async def test_an_answer_of_a_type_after_a_retry(model):
 async def test_a_string_without_its_quotes_and_after_thinking(local_model):
     answer = await run(local_model, Say("<think>{}</think>\nspam"), output_type=Literal["spam", "ham"])
     assert (answer.output, answer.text) == ("spam", '"spam"')
+
+
+async def test_hiding_a_secret_changes_neither_the_value_nor_an_image(model):
+    image = base64.b64decode(PNG) + KEY.encode()
+    answer = await run(model, Say(json.dumps([KEY])), images=[image], output_schema={"items": {"const": KEY}})
+    assert (answer.output, answer.text, len(answer.notices)) == ([KEY], '["[redacted]"]', 1)
+    assert base64.b64decode(answer.messages[0]["images"][0]["data"]) == image
 
 
 async def test_retries_are_bounded_and_the_transcript_survives(model):

@@ -65,7 +65,7 @@ async def test_only_a_real_change_is_indexed_and_embedded(monkeypatch):
         model.texts.clear()
 
         async with ferrule.connect(config(p=puppet())) as twin:
-            [found] = await backend(session).search.search(twin.tools, "echo", 1)
+            [found] = await backend(session)._search.search(twin.tools, "echo", 1)
             assert found in twin.tools
         await session.search_tools("echo", embed=model.encode)
         assert (model.texts, len(builds)) == (["echo", "echo"], 1)

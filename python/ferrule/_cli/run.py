@@ -14,6 +14,7 @@ from ferrule._cli.output import show, show_json
 from ferrule._cli.run_view import RunView
 from ferrule._cli.task_flags import JsonArgument, schema_flag, task_flags
 from ferrule._session.session import backend_of
+from ferrule._support.lenient import from_json
 from ferrule.agent import Answer
 from ferrule.agent._task import read_task
 from ferrule.errors import FerruleError
@@ -66,9 +67,9 @@ def command(source: str, prompt: str | None, as_json: bool, quiet: bool, tools: 
             finally:
                 view.end_line()
             if as_json:
-                show_json(_record(answer) | ({"structured": answer.output} if is_validated else {}))
+                show_json(_record(answer) | ({"structured": from_json(answer.text)} if is_validated else {}))
             elif is_validated:
-                show_json(answer.output)
+                show_json(from_json(answer.text))
             elif not stream:
                 show(answer.text)
             view.finish(answer)

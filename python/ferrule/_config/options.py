@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, is_dataclass
 from pathlib import Path
 from typing import Any, Literal, TypedDict, get_args
@@ -128,7 +128,8 @@ _VARIABLE = NAME.where(lambda name: "=" not in name, "must be a variable's name 
 _LIMITS = {name: SECONDS if name.endswith("_seconds") else whole(1) for name in Limits.__slots__}
 _LIMITS |= {"max_json_depth": whole(1, 200), "max_subagent_depth": whole(0), "max_output_retries": whole(0)}
 #: The loop has to know what these hold.
-_OWN_FIELDS = ("model", "messages", "input", "system", "instructions", "tools", "tool_choice", "stream", "background")
+_OWN_FIELDS = {"model", "messages", "input", "system", "instructions", "tools", "tool_choice"}
+_OWN_FIELDS |= {"stream", "background", "n"}
 _FIELD = NAME.where(lambda name: name not in _OWN_FIELDS, "is a field that ferrule sets itself")
 _EXTRAS = {
     "extra_body": map_of(ANYTHING, _FIELD).about("Further fields for each request to the model."),
@@ -205,9 +206,18 @@ def secrets_of(options: HostOptions) -> list[Secret]:
     holders: list[HostOptions | Endpoint] = [options, *options.providers.values()]
     for holder in holders:
         secrets += register("api_key", holder.api_key or "") + register("base_url", holder.base_url or "")
-        for name, value in holder.extra_headers.items():
+        for name, value in (*holder.extra_headers.items(), *_texts_in(holder.extra_body)):
             secrets += register(name, value)
     return secrets
+
+
+def _texts_in(value: object, name: str = "") -> Iterator[tuple[str, str]]:
+    """Each string, with the key that it stands under."""
+    if isinstance(value, str):
+        yield name, value
+    elif isinstance(value, Mapping | list):
+        for key, item in value.items() if isinstance(value, Mapping) else ((name, item) for item in value):
+            yield from _texts_in(item, str(key))
 
 
 def _from_file(path: Path) -> dict[str, Any]:

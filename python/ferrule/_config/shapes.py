@@ -184,7 +184,7 @@ def map_of(item: Shape, keys: Shape = NAME) -> Shape:
             inner = (*place, str(key))
             name = keys.read(key, inner, document)
             converted = None if entry is None and item is TEXT else item.read(entry, inner, document)
-            if name is not None and converted is not None:
+            if name is not None and (converted is not None or item is ANYTHING):
                 entries[name] = converted
         return entries
 

@@ -14,6 +14,8 @@ from ferrule.agent._provider import Provider
 from ferrule.errors import DeclarationError, UsageError
 
 _BRIDGE = "pydantic-ai"
+#: Those that a manifest may ask for. Some others start a program, or read another program's login.
+_BRIDGED_APIS = ("google", "google-cloud", "bedrock", "azure", "mistral", "groq", "cohere", "xai")
 _BUILT_IN: dict[str, Endpoint] = {api: Endpoint(api) for api in APIS}
 _OFFICIAL = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
 
@@ -35,7 +37,7 @@ def choose_provider(model: ModelSpec, options: HostOptions, given: object = None
     if reason := why_refused(model.options):
         raise DeclarationError(f"agent.yaml: {reason}")
     if name == _BRIDGE and name not in options.providers:
-        return _bridge(given or options.model or model.name, options)
+        return _bridge(given or options.model, model.name, options)
 
     endpoint, model_name = _endpoint(name, options), options.model or model.name
     if not model_name and endpoint.base_url in _OFFICIAL.values():
@@ -111,9 +113,15 @@ def _api(endpoint: Endpoint, model: ModelSpec) -> str:
     return "openai-responses" if url.path.endswith("/responses") or (is_openai and not needs_chat) else "openai-chat"
 
 
-def _bridge(model: object, options: HostOptions) -> Provider:
+def _bridge(model: object, asked_for: str | None, options: HostOptions) -> Provider:
+    """`model` is the operator's choice, and `asked_for` the manifest's."""
     if not model:
-        raise UsageError(f"{_BRIDGE} needs a model: pass --model PROVIDER:NAME, such as google:NAME")
+        if not asked_for:
+            raise UsageError(f"{_BRIDGE} needs a model: pass --model PROVIDER:NAME, such as google:NAME")
+        has_own = options.api_key or options.base_url or options.extra_headers
+        if has_own or asked_for.partition(":")[0] not in _BRIDGED_APIS:
+            raise UsageError(f"the manifest cannot choose the model {asked_for!r} by itself; name it with --model")
+        model = asked_for
     from ferrule.agent._apis.pydantic_ai import PydanticAIProvider
 
     extras = options.extra_body, options.extra_headers

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from itertools import groupby
 
-from ferrule.agent._messages import Message, Part, ToolCall, scrubbed
+from ferrule._core import finite, scrub
+from ferrule._support.lenient import as_dict, as_list, as_text
+from ferrule.agent._messages import Image, Message, Part, ToolCall, scrubbed
 from ferrule.agent._results import hides_secret, shows_redaction, truncated
 from ferrule.agent._tool_search import wrapped
 
@@ -15,6 +18,7 @@ _LEFT_OUT: dict[Part, str] = {
     "content": "[This result was left out to make room. If you need it, ask again for less.]",
     "images": "[The images were left out.]",
 }
+_BETWEEN = "\n\n"
 _OPENING: Message = {"role": "user", "content": "(The conversation begins.)"}
 
 
@@ -42,7 +46,8 @@ class Conversation:
         if role != "tool":
             if shows_redaction(message) and (role == "user" or not saw_redaction()):
                 message["verbatim"] = True
-            kept = _kept(message)
+            if (kept := _kept(message)) is not message:
+                message = finite(message)  # a server's NaN could not be sent back
             if (role == "user" and self.messages) or not all(map(_is_plain, message.get("tool_calls", ()))):
                 self._is_plain = False
         self.messages.append(message)
@@ -78,6 +83,7 @@ class Conversation:
         """What the strictest endpoint takes: the user first, the roles by turns, nothing empty, and legal names."""
         if self._is_plain:
             return self.messages
+        usable: list[Message] = []
         sent: list[Message] = []
         names: dict[str, str] = {}
         for message in map(_without_left_out, self.messages):
@@ -89,17 +95,26 @@ class Conversation:
                 message = message | {"name": names[message["tool_call_id"]]}
             elif not (message["content"].strip() or "images" in message):
                 continue
-            if role != "tool" and sent and sent[-1]["role"] == role:
-                message = _merged(sent.pop(), message)
-            sent.append(message)
+            usable.append(message)
+        for speaker, run in groupby(usable, key=lambda message: message["role"]):
+            together = list(run)
+            sent += together if speaker == "tool" else [_merged(together)]
         return sent if sent and sent[0]["role"] == "user" else [_OPENING, *sent]
 
 
 def _kept(message: Message) -> Message:
-    if (kept := scrubbed(message)) is not message:
+    """The same object, if it holds no secret. An image stays whole: with a mark in its data it would be none."""
+    if images := message.get("images"):
+        images = [image if "data" in image else scrubbed(image) for image in images]
+        return _kept(message | {"images": []}) | {"images": images}
+    kept = scrubbed(message)
+    # These hold the text again, cut into pieces in which a secret would not be recognised.
+    if "logprobs" in message:
+        tokens = "".join(as_text(as_dict(each).get("token")) for each in as_list(message["logprobs"]))
+        if scrub(tokens) is not tokens or kept["content"] != message["content"]:
+            del (kept := kept.copy())["logprobs"]
+    if kept is not message:
         kept.pop("verbatim", None)
-        # These hold the text again, cut into pieces in which a secret would not be recognised.
-        kept.pop("logprobs", None)
         if kept["content"] != message["content"]:
             kept.pop("native", None)
     return kept
@@ -127,11 +142,16 @@ def _named(call: ToolCall) -> ToolCall:
     return call | {"name": _NOT_IN_A_NAME.sub("_", call["name"])[:_LONGEST_NAME] or "unnamed"}
 
 
-def _merged(first: Message, second: Message) -> Message:
-    merged = second | {"content": "\n\n".join(filter(None, (first["content"], second["content"])))}
-    images = [
-        image | {"at": start + image.get("at", len(message["content"]))}
-        for message, start in ((first, 0), (second, len(merged["content"]) - len(second["content"])))
-        for image in message.get("images", ())
-    ]
+def _merged(messages: list[Message]) -> Message:
+    if len(messages) == 1:
+        return messages[0]
+    texts: list[str] = []
+    images: list[Image] = []
+    end = 0
+    for message in messages:
+        start = end + len(_BETWEEN) * bool(texts and message["content"])
+        images += (each | {"at": start + each.get("at", len(message["content"]))} for each in message.get("images", ()))
+        texts += filter(None, [message["content"]])
+        end = start + len(message["content"])
+    merged = messages[-1] | {"content": _BETWEEN.join(texts)}
     return merged | {"images": images} if images else merged

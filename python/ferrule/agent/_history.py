@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
+from ferrule._core import dumps, finite
 from ferrule._support.lenient import as_dict, as_list
 from ferrule.agent._errors import InputError
 from ferrule.agent._images import read_image
@@ -15,16 +17,18 @@ _SYSTEM = ("system", "developer")
 _TEXT_PARTS = ("text", "input_text", "output_text", "refusal", "resource")
 _KEYS = Message.__required_keys__ | Message.__optional_keys__
 _KINDS = {"tool_calls": list, "images": list, "left_out": list, "native": dict}
-#: Members of OpenAI's own that say nothing further, or are read as the message's text.
-_UNSENT = ("refusal", "annotations", "audio", "parsed")
+#: What servers add to a Chat Completions message and want back. A dataset's own members, such as a label, are not sent.
+_REASONING = re.compile("reasoning|thinking|signature|extra_content")
+#: What a reply is made of. Other items could give the endpoint tools that do not pass the gate.
+_REPLY_PART = re.compile(r"message|text|reasoning|(redacted_)?thinking|compaction|\w*tool_use|\w+_(call|tool_result)")
 
 
 class History(NamedTuple):
     messages: list[Message]
     #: The texts of its system messages.
     system: list[str]
-    #: How many results answered no call, as when a conversation is cut at the front.
-    orphans: int
+    #: What had to be left out of it.
+    notices: list[str]
     #: The last that was given is the assistant's: an answer, or a call that has no result.
     is_answered: bool
 
@@ -36,7 +40,12 @@ def read_history(given: object, name: str) -> History:
     system = [message["content"] for message in read if message["role"] in _SYSTEM]
     messages, orphans = _answered(cast("Message", message) for message in read if message["role"] not in _SYSTEM)
     roles = [message["role"] for message in read if message["role"] not in _SYSTEM]
-    return History(messages, system, orphans, roles[-1:] == ["assistant"])
+    notices = [f"results that answer no call were left out of the conversation: {orphans}"] if orphans else []
+    for message in messages:
+        if "native" not in message.get("left_out", ()) and not all(map(_is_reply, _native_parts(message))):
+            message["left_out"] = [*message.get("left_out", ()), "native"]
+            notices = [*notices[: bool(orphans)], "a message's `native` was left out: it holds more than a reply"]
+    return History(messages, system, notices, roles[-1:] == ["assistant"])
 
 
 def _message(given: Any, place: str) -> dict[str, Any]:
@@ -50,6 +59,7 @@ def _message(given: Any, place: str) -> dict[str, Any]:
         if not isinstance(message.get(key, kind()), kind):
             raise InputError(f"{place} must have a {kind.__name__} as its `{key}`")
     role, calls = message["role"], message.pop("tool_calls", ())
+    message.pop("native", None)
     if "content" not in given and not calls:
         raise InputError(f"{place} must have a `content`")
     message["content"], images = _content(given.get("content") or given.get("refusal") or "", place)
@@ -64,6 +74,10 @@ def _message(given: Any, place: str) -> dict[str, Any]:
         message["tool_calls"] = [_call(call, place) for call in calls]
     if role == "assistant" and (native := _native(given, place)):
         message["native"] = native
+    try:
+        dumps(message := as_dict(finite(message)))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{place} must be JSON values: {error}") from None
     return message
 
 
@@ -110,7 +124,7 @@ def _call(given: object, place: str) -> ToolCall:
 def _native(given: Mapping[str, Any], place: str) -> dict[str, Any]:
     """Members that a Chat Completions server added to its message are moved here, as is 0.1.0's `openai` entry."""
     native = dict(given.get("native") or {})
-    own = {key: value for key, value in given.items() if key not in (*_KEYS, *_UNSENT) and value}
+    own = {key: value for key, value in given.items() if value and _REASONING.search(str(key))}
     signed = [as_dict(call).get("extra_content") for call in given.get("tool_calls") or ()]
     if stored := as_dict(native.pop("openai", None)):
         own |= {"reasoning_content": stored["reasoning"]} if stored.get("reasoning") else {}
@@ -123,6 +137,15 @@ def _native(given: Mapping[str, Any], place: str) -> dict[str, Any]:
     if not isinstance(chat, dict) or not all(each == list(map(as_dict, as_list(each))) for each in lists):
         raise InputError(f"{place} has a `native` that is not as a provider wrote it; remove that member")
     return native
+
+
+def _native_parts(message: Message) -> list[dict[str, Any]]:
+    native = message.get("native", {})
+    return [*native.get("anthropic", ()), *native.get("openai-responses", ())]
+
+
+def _is_reply(part: dict[str, Any]) -> bool:
+    return bool(_REPLY_PART.fullmatch(str(part.get("type")))) and part.get("role", "assistant") == "assistant"
 
 
 def _answered(history: Iterable[Message]) -> tuple[list[Message], int]:

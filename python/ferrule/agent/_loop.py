@@ -11,7 +11,8 @@ from time import perf_counter
 from typing import Any, TypeVar
 
 from ferrule._config.options import ToolSearchMode
-from ferrule._core import Scrubber, scrub
+from ferrule._core import Scrubber, dumps, scrub
+from ferrule._support.lenient import from_json
 from ferrule._tools.subagent import SubagentFailure
 from ferrule.agent._agent import Agent
 from ferrule.agent._answer import Answer, RunEvent, Watcher
@@ -95,8 +96,8 @@ class Turn:
         )
         if task.history:
             self._conversation.resume(task.history.messages)
-            if orphans := task.history.orphans:
-                self._notice(f"results that answer no call were left out of the conversation: {orphans}")
+            for notice in task.history.notices:
+                self._notice(notice)
         if task.prompt:
             self._add(task.prompt)
         if agent.too_many_tools < inf and self.tool_search == "auto" and self._offer.update() is PAIR:
@@ -169,20 +170,25 @@ class Turn:
         if answer.finish not in ("stop", "empty"):
             raise InvalidOutputError(f"there is no answer to validate, as the reply ended with: {answer.finish}")
         try:
-            answer.text, answer.output = output.read(answer.text)
+            # As the model wrote it: hiding a secret could change what fits, and would change the caller's data.
+            text, answer.output = output.read(self._conversation.messages[-1]["content"])
         except OutputMismatch as mismatch:
             self._mismatches += 1
             if self._mismatches > self.agent.options.limits.max_output_retries:
                 tries = f"{self._mismatches} tries (limits.max_output_retries)"
                 quoted = f"; the last began {answer.text[:_QUOTED]!r}"
                 raise InvalidOutputError(f"the answer did not fit its schema in {tries}: {mismatch}{quoted}") from None
-            self._emit(RunEvent("notice", f"the answer does not fit its schema ({mismatch}); asking again"))
+            self._emit(RunEvent("notice", scrub(f"the answer does not fit its schema ({mismatch}); asking again")))
             self._add(
                 {"role": "user", "content": f"That does not fit the schema: {mismatch}. Reply with the JSON alone."}
             )
             # Asked again, a model may start over, and repeat what it has done.
             self._settings = {**self._settings, "tool_choice": "none"}
             return False
+        answer.text = text
+        if (clean := scrubbed(value := from_json(text))) is not value:
+            answer.text = dumps(clean).decode()
+            self._notice("the answer holds a known secret, which is hidden in its text")
         return True
 
     async def _call_together(self, calls: Sequence[ToolCall]) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import count
 from typing import Any, Literal, NotRequired, Required, TypedDict, TypeVar, cast
 
 from ferrule._core import REDACTED, dumps, finite, loads, scrub
@@ -95,7 +96,8 @@ def with_unique_ids(calls: Sequence[ToolCall], position: int) -> list[ToolCall]:
         if type(call.get("arguments")) is not dict or type(call.get("id")) is not str:
             call = call | tool_call(call.get("id"), call["name"], call.get("arguments"))
         if not call["id"] or call["id"] in unique:
-            call = call | {"id": f"call_{position}_{len(unique)}"}
+            names = (f"call_{position}_{number}" for number in count(len(unique)))
+            call = call | {"id": next(name for name in names if name not in unique)}
         unique[call["id"]] = call
     return list(unique.values())
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Sequence
 
 from ferrule._config.options import ToolSearchMode
@@ -87,7 +88,7 @@ class Offer:
     def _from_servers(self, servers: Collection[str | None]) -> list[str]:
         """Marked off, so that a server's words cannot pass for the operator's."""
         return [
-            f'<{_TAG} server="{server}">\n{text.replace(_TAG, "server instructions")}\n</{_TAG}>'
+            f'<{_TAG} server="{server}">\n{re.sub(_TAG, "server instructions", text, flags=re.I)}\n</{_TAG}>'
             for server, text in self._agent.registry.routes.instructions.items()
             if server in servers
         ]

@@ -8,7 +8,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
 
-from ferrule._core import dumps, loads
+from ferrule._core import dumps, loads, scrub
 from ferrule._support.lenient import from_json
 from ferrule.agent._errors import InputError
 
@@ -113,4 +113,5 @@ def _mismatch(errors: Iterable[tuple[Iterable[object], str]]) -> OutputMismatch:
 
 def _shortened(message: str) -> str:
     """It may start by quoting a long value, and says what is wrong at its end."""
+    message = scrub(message)
     return message if len(message) <= _LONGEST_ERROR else f"…{message[-_LONGEST_ERROR:]}"

@@ -50,7 +50,7 @@ async def run_turn(
         raise UsageError(f"tool_search must be auto, always or never, not {tool_search!r}")
     trims, mode = bool(agent.options.trim if trim is None else trim), tool_search or agent.options.tool_search
     if parent := calling_turn.get() if agent.is_subagent else None:
-        raise_faults, trims = parent.raise_faults, parent.trims
+        raise_faults, trims, mode = parent.raise_faults, parent.trims, parent.tool_search
     answer = into or Answer()
     await Turn(
         agent,
@@ -71,7 +71,8 @@ async def run_call(agent: Agent, send: Send, call: ToolCall, answer: Answer) -> 
     """It is recorded in `answer` as a model's would be. Any error is raised."""
     answer.messages.append({"role": "assistant", "content": "", "tool_calls": [scrubbed(call)]})
     # The tool may be a subagent, which reports to a turn.
-    turn = Turn(agent, Task(), send, answer, raise_faults=True, trims=bool(agent.options.trim))
+    trims, mode = bool(agent.options.trim), agent.options.tool_search
+    turn = Turn(agent, Task(), send, answer, raise_faults=True, trims=trims, tool_search=mode)
     outcome = await turn.running_tools(make_call(send, agent.registry, call, agent.options.limits.max_result_chars))
     if outcome.result is None:
         raise outcome.error or AssertionError

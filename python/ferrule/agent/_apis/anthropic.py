@@ -115,7 +115,6 @@ class AnthropicProvider(RemoteProvider):
             calls = message["tool_calls"] = [
                 tool_call(use.get("id"), use.get("name"), use.get("input")) for use in uses
             ]
-            # At the token limit the API closes the input that it has cut off.
             if finish == "length" and uses[-1] is blocks[-1]:
                 calls[-1] = unfinished(calls[-1])
         if blocks != _blocks(message):
@@ -123,7 +122,7 @@ class AnthropicProvider(RemoteProvider):
         return Completion(message, _usage(as_dict(reply.get("usage"))), finish)
 
     async def assemble(self, events: AsyncIterator[Json], on_text: OnText) -> Json | None:
-        blocks: list[tuple[Json, dict[str, list[str]]]] = []
+        blocks: dict[str, tuple[Json, dict[str, list[str]]]] = {}
         by_index: dict[str, tuple[Json, dict[str, list[str]]]] = {}
         usage: Json = {}
         stop: Json = {}
@@ -134,8 +133,8 @@ class AnthropicProvider(RemoteProvider):
             stop = delta if delta.get("stop_reason") else stop
             if event.get("type") == "content_block_start":
                 delta = as_dict(event.get("content_block"))
-                by_index[index] = delta, {}
-                blocks.append(by_index[index])
+                # A call whose start is repeated is still one call.
+                by_index[index] = blocks.setdefault(f"{index} {delta.get('id') or len(blocks)}", (delta, {}))
             if index not in by_index:
                 if delta.get("partial_json"):
                     raise generation_failed("it streamed arguments that belong to no call")
@@ -148,11 +147,11 @@ class AnthropicProvider(RemoteProvider):
                     pieces.setdefault(target, []).append(piece)
                     if target == "text":
                         on_text(piece)
-        for block, pieces in blocks:
+        for block, pieces in blocks.values():
             block |= {target: "".join(texts) for target, texts in pieces.items()}
             if "input" in pieces:
                 block["input"] = parse_arguments(block["input"])
-        return stop | {"content": [block for block, _ in blocks], "usage": usage} if stop else None
+        return stop | {"content": [block for block, _ in blocks.values()], "usage": usage} if stop else None
 
     def _settings(self, request: Request) -> Json:
         return for_anthropic(request.options) | dict(self._endpoint.extra_body)

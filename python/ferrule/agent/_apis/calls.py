@@ -15,7 +15,10 @@ def arguments_text(call: ToolCall) -> str:
 
 
 def unfinished(call: ToolCall) -> ToolCall:
-    """Half of a call must not run. With its arguments as the open text that they were, the loop refuses it."""
+    """For the last call of a reply that was cut off, whose arguments a server may have closed, or left empty.
+
+    Half of a call must not run, and the loop refuses one whose arguments are open text.
+    """
     return call if isinstance(call["arguments"], str) else call | {"arguments": arguments_text(call)[:-1]}
 
 

@@ -140,7 +140,9 @@ class ChatProvider(RemoteProvider):
         if refusal := as_text(received.get("refusal")):
             message["content"], finish = f"{message['content']}\n\n{refusal}".strip(), "refusal"
         if finish != "refusal" and (calls := list(map(as_dict, as_list(received.get("tool_calls"))))):
-            message["tool_calls"] = [_call(call, cut=finish == "length") for call in calls]
+            made = message["tool_calls"] = list(map(_call, calls))
+            if finish == "length":
+                made[-1] = unfinished(made[-1])
             if not all(map(_CALL_KEYS.issuperset, calls)) and any(own := [_own_members(c, _CALL_KEYS) for c in calls]):
                 native["tool_calls"] = own
         if native:
@@ -157,7 +159,9 @@ class ChatProvider(RemoteProvider):
             choice = _choice(event)
             usage = event.get("usage") or as_dict(event.get("x_groq")).get("usage") or usage
             error = choice.get("error") or error
-            finish = choice.get("finish_reason") or finish or ("stop" if event.get("done") else None)
+            finish = choice.get("finish_reason") or finish
+            if event.get("done") and not calls.lacks_arguments():
+                finish = finish or "stop"
             logprobs += as_list(as_dict(choice.get("logprobs")).get("content"))
             for key, piece in as_dict(choice.get("delta")).items():
                 if key == "tool_calls":
@@ -191,11 +195,9 @@ def _text(content: object) -> str:
     return as_text(content)
 
 
-def _call(call: Json, *, cut: bool) -> ToolCall:
+def _call(call: Json) -> ToolCall:
     function = as_dict(call.get("function"))
-    made = tool_call(call.get("id"), function.get("name"), function.get("arguments"))
-    # No arguments at the token limit means that they never came, not that there are none.
-    return unfinished(made) if cut and not function.get("arguments") else made
+    return tool_call(call.get("id"), function.get("name"), function.get("arguments"))
 
 
 def _own_members(part: Json, defined: frozenset[str]) -> Json:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -9,7 +10,6 @@ from dataclasses import dataclass, field
 from itertools import chain, pairwise
 from typing import Any
 
-from ferrule._core import dumps
 from ferrule._support.lenient import as_dict, as_text, from_json
 from ferrule.agent._apis.failures import generation_failed
 from ferrule.agent._apis.remote import Json
@@ -66,6 +66,11 @@ class _Call:
         function = {"name": self.name, "arguments": "".join(self.arguments) if cut else self.text()}
         return as_dict(joined(self.fragments)) | {"id": self.id, "function": function}
 
+    def repeats(self, earlier: _Call) -> bool:
+        """Whether it is that call again under a new index: after its bare name, or whole."""
+        is_same = bool(self.id) and (self.id, self.name) == (earlier.id, earlier.name)
+        return is_same and earlier.text() in ("", self.text())
+
     def has_arguments(self) -> bool:
         return bool(self.arguments) and self.arguments[-1].rstrip().endswith("}") and bool(_parsed(self.text()))
 
@@ -81,12 +86,10 @@ class StreamedCalls:
     def add(self, fragment: Json) -> None:
         function, index = as_dict(fragment.get("function")), str(fragment.get("index"))
         call_id, name, piece = str(fragment.get("id") or ""), as_text(function.get("name")), function.get("arguments")
-        piece = "" if piece is None else piece if isinstance(piece, str) else dumps(piece).decode()
+        piece = "" if piece is None else piece if isinstance(piece, str) else json.dumps(piece)
         call = self._by_index.get(index)
         if call is None or (call_id and call.id and call_id != call.id):
-            call = self._by_id.get(call_id) or (None if name else call)
-            if call and name and call.name not in ("", name):
-                call = None
+            call = None if name else self._by_id.get(call_id, call)
         if call is None or (name and call.name and _starts_another(call, name, piece)):
             self._calls.append(call := _Call())
         self._by_index[index] = call
@@ -99,10 +102,15 @@ class StreamedCalls:
         if len(fragment) > 2 or "function" not in fragment:
             call.fragments.append({key: value for key, value in fragment.items() if key != "function"})
 
+    def lacks_arguments(self) -> bool:
+        return bool(self._calls) and not self._calls[-1].arguments
+
     def whole(self, *, cut: bool) -> list[Json]:
         """Arguments that came under no name are those of the one earlier call that has none."""
         calls: list[_Call] = []
         for call in self._calls:
+            if calls and call.repeats(calls[-1]):
+                calls.pop()
             if call.name or (call.id and all(map(_Call.has_arguments, calls)) and call.arguments):
                 calls.append(call)
             elif "".join(call.arguments).strip() not in ("", "{}"):

@@ -59,7 +59,7 @@ _TOO_MANY_TOOLS = _any_of(
     r"too many states for serving",
 )
 _REASONING = _any_of(
-    r"(invalid|corrupt\w*).{0,20}signature|signature.{0,40}(invalid|not valid|corrupt|required)|thinking.{0,40}block",
+    r"(invalid|corrupt).{0,20}signature|signature.{0,40}(invalid|not valid|corrupt|required)|thinking.{0,40}block",
     r"encrypted[_ ]content.{0,120}(verif|decrypt)|invalid_encrypted_content|item.{0,80}\brs_|\brs_\w+",
 )
 #: The opposite complaint.

@@ -80,6 +80,8 @@ class PydanticAIProvider:
             return Completion({"role": "assistant", "content": refusal.message}, finish="refusal")
         except (exceptions.AgentRunError, exceptions.UserError) as error:
             raise _translated(error, request, model) from None
+        except (TypeError, AttributeError, LookupError, ValueError) as error:
+            raise ModelError(f"Pydantic AI cannot read the reply of {model.system}: {error!r}") from None
 
     def _model(self) -> Model:
         loop = asyncio.get_running_loop()
@@ -104,9 +106,12 @@ class PydanticAIProvider:
     def _settings(self, model: Model, request: Request) -> ModelSettings:
         extra = {key: value for key in ("extra_body", "extra_headers") if (value := getattr(self._endpoint, key))}
         wanted = for_pydantic_ai(request.options) | extra
+        ignored = {*model.unsupported_settings, *([] if model.profile.get("supports_thinking") else ["thinking"])}
         for name in wanted:
-            if name not in ModelSettings.__annotations__ or name in model.unsupported_settings:
+            if name not in ModelSettings.__annotations__ or name in ignored:
                 raise InputError(f"Pydantic AI's {model.system} models would ignore the setting {name}; remove it")
+            if isinstance(wanted[name], dict) and name in ("thinking", "tool_choice"):
+                raise InputError(f"for Pydantic AI, {name} is a word, such as 'low' or 'required'")
         # The loop retries, so that a batch can pace itself.
         own = {"timeout": TIMEOUT, "max_retries": 0}
         settings = {name: own[name] for name in own.keys() - model.unsupported_settings - set(model.settings or ())}
@@ -186,7 +191,6 @@ def _completion(response: parts.ModelResponse) -> Completion:
         why = details.get("refusal") or details.get("block_reason") or ""
         message["content"] = f"{message['content']}\n\n{why}".strip()
     elif calls := [tool_call(call.tool_call_id, call.tool_name, call.args) for call in response.tool_calls]:
-        # Some APIs close the arguments that the token limit cut off.
         if finish == "length" and isinstance(response.parts[-1], parts.ToolCallPart):
             calls[-1] = unfinished(calls[-1])
         message["tool_calls"] = calls

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import AsyncIterator, Collection, Iterable
 
 from ferrule._core import dumps
@@ -97,13 +98,17 @@ class ResponsesProvider(RemoteProvider):
                 finish = "refusal"
             if logprobs := [token for part in parts for token in as_list(part.get("logprobs"))]:
                 message["logprobs"] = logprobs
+        # Nothing needs these back, and a secret could not be found in them.
+        for part in (part for item in items for part in as_list(item.get("content")) if as_dict(part).get("logprobs")):
+            part["logprobs"] = []
         if finish != "refusal" and (calls := [item for item in items if item.get("type") == "function_call"]):
-            message["tool_calls"] = [_call(call, may_be_cut=finish != "stop") for call in calls]
+            message["tool_calls"] = [_call(call, is_cut=finish != "stop" and call is items[-1]) for call in calls]
         return Completion(message, _usage(as_dict(reply.get("usage"))), finish)
 
     async def assemble(self, events: AsyncIterator[Json], on_text: OnText) -> Json | None:
         """Only finished items count, so no fragment can become a call."""
-        items: list[object] = []
+        done: dict[str, Json] = {}
+        arguments: dict[str, list[str]] = defaultdict(list)
         response, speaker = None, None
         async for event in events:
             if (kind := event.get("type")) in ("response.output_text.delta", "response.refusal.delta"):
@@ -111,11 +116,18 @@ class ResponsesProvider(RemoteProvider):
                     on_text("\n\n")
                 on_text(as_text(event.get("delta")))
             elif kind == "response.output_item.done":
-                items.append(event.get("item"))
+                item = as_dict(event.get("item"))
+                done[f"{event.get('output_index')} {item.get('id')} {item.get('call_id')}"] = item
+            elif kind == "response.function_call_arguments.delta":
+                arguments[str(event.get("item_id") or event.get("output_index"))].append(as_text(event.get("delta")))
             elif kind in _ENDINGS:
                 response = {"status": kind.removeprefix("response.")} | as_dict(event.get("response"))
         # OpenAI says to use the items as each finished. Some servers give them only then, and some only at the end.
-        return response and response | {"output": max(items, as_list(response.get("output")), key=len)}
+        items = max(list(done.values()), as_list(as_dict(response).get("output")), key=len)
+        for place, item in enumerate(map(as_dict, items)):
+            if item.get("type") == "function_call" and item.get("arguments") in (None, "", "{}"):
+                item["arguments"] = "".join(arguments.get(str(item.get("id"))) or arguments.get(str(place)) or "{}")
+        return response and response | {"output": items}
 
 
 def _said(items: list[Json]) -> list[Json]:
@@ -133,12 +145,9 @@ def _text(parts: list[Json]) -> str:
     return "".join([as_text(part.get("text") or part.get("refusal")) for part in parts])
 
 
-def _call(item: Json, *, may_be_cut: bool) -> ToolCall:
+def _call(item: Json, *, is_cut: bool) -> ToolCall:
     call = tool_call(item.get("call_id"), item.get("name"), item.get("arguments"))
-    # One that was cut off before its arguments must not run as one that has none.
-    return (
-        unfinished(call) if item.get("status") == "incomplete" or (may_be_cut and not item.get("arguments")) else call
-    )
+    return unfinished(call) if is_cut or item.get("status") == "incomplete" else call
 
 
 def _usage(counts: Json) -> Usage:

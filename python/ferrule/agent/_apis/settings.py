@@ -85,7 +85,7 @@ def for_responses(settings: Settings) -> Json:
 
 
 def for_anthropic(settings: Settings) -> Json:
-    fields = _with_common_names(settings)
+    fields = _with_common_names(settings) | _picked(settings, "cache_control")
     _nest(fields, "reasoning_effort", "output_config", "effort")
     if schema := as_dict(as_dict(fields.get("response_format")).get("json_schema")):
         fields["response_format"] = {"type": "json_schema", **_picked(schema, "schema")}
@@ -124,7 +124,9 @@ def _chosen_tool(choice: object) -> object:
 
 
 def _renamed(settings: Settings, **names: tuple[str, ...]) -> Json:
-    return {next((new for new, old in names.items() if key in old), key): value for key, value in settings.items()}
+    """Null unsets an option."""
+    given = ((key, value) for key, value in settings.items() if value is not None)
+    return {next((new for new, old in names.items() if key in old), key): value for key, value in given}
 
 
 def _nest(fields: Json, key: str, outer: str, inner: str) -> None:
@@ -132,5 +134,5 @@ def _nest(fields: Json, key: str, outer: str, inner: str) -> None:
         fields[outer] = as_dict(fields.get(outer)) | {inner: fields.pop(key)}
 
 
-def _picked(fields: Json, key: str) -> Json:
+def _picked(fields: Settings, key: str) -> Json:
     return {key: fields[key]} if key in fields else {}
