@@ -12,7 +12,7 @@ from ferrule._config.options import HostOptions
 from ferrule._core import Failure, HttpStream
 from ferrule._core import HttpClient as CoreClient
 from ferrule._mcp.failures import translate
-from ferrule.errors import UsageError
+from ferrule.errors import FerruleError, UsageError
 
 
 @dataclass(slots=True)
@@ -80,8 +80,11 @@ class HttpClient:
         follow_redirects: bool = True,
     ) -> Response:
         """`timeout` covers the whole exchange."""
-        with _translated(timeout):
+        # Not `with _translated`, which would take a thirtieth of a batch row's time.
+        try:
             return Response(*await self._client.request((method, url, dict(headers), body, follow_redirects), timeout))
+        except (ValueError, Failure) as error:
+            raise _translation(error, timeout) from None
 
     @asynccontextmanager
     async def stream(
@@ -109,7 +112,11 @@ class HttpClient:
 def _translated(timeout: float) -> Iterator[None]:
     try:
         yield
-    except ValueError as error:
-        raise UsageError(str(error)) from None
-    except Failure as failure:
-        raise translate(failure, None, "the request", f"{timeout:g} s") from None
+    except (ValueError, Failure) as error:
+        raise _translation(error, timeout) from None
+
+
+def _translation(error: ValueError | Failure, timeout: float) -> FerruleError:
+    if isinstance(error, Failure):
+        return translate(error, None, "the request", f"{timeout:g} s")
+    return UsageError(str(error))

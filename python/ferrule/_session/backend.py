@@ -131,7 +131,9 @@ class Backend:
 
     def failures(self) -> list[FerruleError]:
         """Why each server that should be there is not. One that was denied is not meant to be."""
-        skipped = (each for each in self.diagnostics if each.is_missing and each.tool is None)
+        if not (diagnostics := self._catalog.diagnostics()):
+            return []
+        skipped = (each for each in diagnostics if each.is_missing and each.tool is None)
         return [each.error.with_traceback(None) for each in skipped if not isinstance(each.error, DeniedError)]
 
     def check_connected(self) -> None:

@@ -53,7 +53,8 @@ class Agent:
 
     def toolset(self) -> Toolset:
         tools = self.registry.routes.model_tools
-        if not are_alike(tools, self._toolset.tools):
-            self._toolset = Toolset(tools)
-        self._toolset.tools = tools
+        if tools is not self._toolset.tools:
+            if not are_alike(tools, self._toolset.tools):
+                self._toolset = Toolset(tools)
+            self._toolset.tools = tools
         return self._toolset

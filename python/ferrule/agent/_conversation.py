@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby
 
-from ferrule._core import finite, scrub
+from ferrule._core import REDACTED, dumps, finite, scrub
 from ferrule._support.lenient import as_dict, as_list, as_text
 from ferrule.agent._messages import Image, Message, Part, ToolCall, scrubbed
 from ferrule.agent._results import hides_secret, shows_redaction, truncated
@@ -14,6 +14,7 @@ from ferrule.agent._tool_search import wrapped
 
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 _LONGEST_NAME = 64
+_NAME = re.compile(f"[A-Za-z0-9_-]{{1,{_LONGEST_NAME}}}")
 _LEFT_OUT: dict[Part, str] = {
     "content": "[This result was left out to make room. If you need it, ask again for less.]",
     "images": "[The images were left out.]",
@@ -43,13 +44,17 @@ class Conversation:
     def add(self, message: Message, saw_redaction: Callable[[], bool]) -> Message:
         """Returns it as the transcript has it."""
         kept, role = message, message["role"]
-        if role != "tool":
+        if role != "tool" and not _is_clean(message):
             if shows_redaction(message) and (role == "user" or not saw_redaction()):
                 message["verbatim"] = True
             if (kept := _kept(message)) is not message:
                 message = finite(message)  # a server's NaN could not be sent back
-            if (role == "user" and self.messages) or not all(map(_is_plain, message.get("tool_calls", ()))):
-                self._is_plain = False
+        if "tool_calls" in message:
+            for call in message["tool_calls"]:
+                if "via" in call or not _NAME.fullmatch(call["name"]):
+                    self._is_plain = False
+        elif role == "user" and self.messages:
+            self._is_plain = False
         self.messages.append(message)
         self.transcript.append(kept)
         return kept
@@ -79,7 +84,7 @@ class Conversation:
         shortened = result | {"content": truncated(whole, max_chars), "full_content": whole}
         self.messages[position] = self.transcript[position] = shortened
 
-    def outgoing(self, *, searches: bool) -> Sequence[Message]:
+    def outgoing(self, searches: bool) -> Sequence[Message]:
         """What the strictest endpoint takes: the user first, the roles by turns, nothing empty, and legal names."""
         if self._is_plain:
             return self.messages
@@ -100,6 +105,15 @@ class Conversation:
             together = list(run)
             sent += together if speaker == "tool" else [_merged(together)]
         return sent if sent and sent[0]["role"] == "user" else [_OPENING, *sent]
+
+
+def _is_clean(message: Message) -> bool:
+    """The usual case, found in one pass: it holds no secret, and no mark in place of one."""
+    try:
+        text = message["content"] if len(message) == 2 else dumps(message).decode()
+    except ValueError:
+        return False
+    return "logprobs" not in message and REDACTED not in text and scrub(text) is text
 
 
 def _kept(message: Message) -> Message:
@@ -132,10 +146,6 @@ def _without_left_out(message: Message) -> Message:
     if "native" in parts:
         rest.pop("native", None)
     return rest
-
-
-def _is_plain(call: ToolCall) -> bool:
-    return "via" not in call and 0 < len(call["name"]) <= _LONGEST_NAME and not _NOT_IN_A_NAME.search(call["name"])
 
 
 def _named(call: ToolCall) -> ToolCall:

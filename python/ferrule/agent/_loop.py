@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from math import inf
 from time import perf_counter
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from ferrule._config.options import ToolSearchMode
 from ferrule._core import Scrubber, dumps, scrub
@@ -23,11 +23,11 @@ from ferrule.agent._errors import ContextFullError, InputError, InvalidOutputErr
 from ferrule.agent._messages import Message, ToolCall, scrubbed, with_unique_ids
 from ferrule.agent._offer import Offer
 from ferrule.agent._output import OutputFormat, OutputMismatch
-from ferrule.agent._provider import Completion, Request, Usage
+from ferrule.agent._provider import Completion, Request
 from ferrule.agent._recovery import adjust, searching, seconds_to_wait
 from ferrule.agent._results import Send, make_call, refusal
 from ferrule.agent._task import Task
-from ferrule.agent._tool_search import PAIR
+from ferrule.agent._tool_search import PAIR, unwrapped
 from ferrule.errors import FerruleError, ModelError
 
 T = TypeVar("T")
@@ -60,8 +60,8 @@ class Turn:
     _settings: Mapping[str, Any] = field(init=False)
     #: Replies that did not fit the task's output format.
     _mismatches: int = 0
-    #: The name and result of each call, with the arguments and the step.
-    _calls_made: dict[tuple[str, str], list[tuple[object, int]]] = field(default_factory=dict)
+    #: The name, arguments and result of each call, with its step.
+    _calls_made: list[tuple[object, int]] = field(default_factory=list)
 
     async def running_tools(self, calls: Awaitable[T]) -> T:
         """Meanwhile their time counts, and a subagent among them reports to this turn."""
@@ -72,7 +72,7 @@ class Turn:
             self.answer.tool_seconds += perf_counter() - start
             calling_turn.reset(token)
 
-    async def run(self) -> None:
+    async def run(self) -> Answer[Any]:
         self._begin()
         agent, output = self.agent, self.task.output
         while (calls := await self._ask()) or (output and not self._accept(output)):
@@ -86,6 +86,7 @@ class Turn:
                     self._add(await self.running_tools(self._call(calls[0])))
                 else:
                     await self.running_tools(self._call_together(calls))
+        return self.answer
 
     def _begin(self) -> None:
         agent, task = self.agent, self.task
@@ -106,52 +107,58 @@ class Turn:
             self._handle_fault(failure)
 
     async def _ask(self) -> Sequence[ToolCall]:
-        """One step of the model. Returns the calls that it wants made."""
-        answer, start = self.answer, perf_counter()
+        """One step of the model, asked for as long as waiting or sending less may help. Returns the calls to make."""
+        start, failures, streams = perf_counter(), 0, self.watch and self.stream
         try:
-            completion = await self._complete()
+            while True:
+                request = self._request()
+                try:
+                    completion = await (self._streamed(request) if streams else self.agent.provider.complete(request))
+                    break
+                except ModelError as error:
+                    failures += await self._recover(error, request, failures)
         finally:
-            answer.model_seconds += perf_counter() - start
-        answer.steps += 1
-        self._add_usage(completion.usage)
-        message = completion.message
-        if calls := message.get("tool_calls", ()):
-            calls = message["tool_calls"] = self._offer.unwrap(with_unique_ids(calls, len(answer.messages)))
-        else:
-            message.pop("tool_calls", None)
-        kept = self._add(message)
-        if not calls:
-            answer.output = answer.text = kept["content"]
-            answer.finish = "empty" if completion.finish == "stop" and not answer.text.strip() else completion.finish
-        return calls
+            self.answer.model_seconds += perf_counter() - start
+        while request.tools.losses:
+            self._notice(request.tools.losses.pop(0))
+        return self._take(completion)
 
-    async def _complete(self) -> Completion:
-        """Asks again for as long as waiting, or sending less, may help."""
-        failures, offer, output, streams = 0, self._offer, self.task.output, self.watch and self.stream
-        while True:
-            tools = offer.update()
-            messages = self._conversation.outgoing(searches=offer.searches)
-            request = Request(offer.instructions(), messages, tools, None, self._settings)
-            if offer.searches and names_tools(self._settings):
-                raise InputError("a tool_choice cannot name tools while the model searches for them; use `tools`")
-            # Many servers make no calls while a reply is held to a schema.
-            if output and (self._mismatches or not tools):
-                request.output_schema = output.schema
-            try:
-                completion = await (self._streamed(request) if streams else self.agent.provider.complete(request))
-            except ModelError as error:
-                if (seconds := seconds_to_wait(error, failures)) is None:
-                    self._notice(adjust(error, request, self._conversation, offer, trims=self.trims))
-                    continue
-                failures += 1
-                self._emit(RunEvent("notice", f"{error}; trying again in {seconds:.1f} s"))
-                await asyncio.sleep(seconds)
-            else:
-                while tools.losses:
-                    self._notice(tools.losses.pop(0))
-                if completion.notice:
-                    self._notice(completion.notice)
-                return completion
+    def _request(self) -> Request:
+        offer, output = self._offer, self.task.output
+        tools = offer.update()
+        if offer.searches and names_tools(self._settings):
+            raise InputError("a tool_choice cannot name tools while the model searches for them; use `tools`")
+        # Many servers make no calls while a reply is held to a schema.
+        schema = output.schema if output and (self._mismatches or not tools) else None
+        messages = self._conversation.outgoing(offer.searches)
+        return Request(offer.instructions, messages, tools, None, self._settings, schema)
+
+    async def _recover(self, error: ModelError, request: Request, failures: int) -> bool:
+        """Returns whether that took a wait, of which there can be only so many. Raises if nothing would help."""
+        if (seconds := seconds_to_wait(error, failures)) is None:
+            self._notice(adjust(error, request, self._conversation, self._offer, trims=self.trims))
+            return False
+        self._emit(RunEvent("notice", f"{error}; trying again in {seconds:.1f} s"))
+        await asyncio.sleep(seconds)
+        return True
+
+    def _take(self, completion: Completion) -> Sequence[ToolCall]:
+        answer, message = self.answer, completion.message
+        answer.steps += 1
+        turn: Turn | None = self
+        while turn:
+            turn.answer.usage.add(completion.usage)
+            turn = turn.parent
+        if completion.notice:
+            self._notice(completion.notice)
+        if calls := message.pop("tool_calls", None):
+            calls = with_unique_ids(calls, len(answer.messages))
+            calls = message["tool_calls"] = list(map(unwrapped, calls)) if self._offer.searches else calls
+            self._add(message)
+            return calls
+        answer.output = answer.text = self._add(message)["content"]
+        answer.finish = "empty" if completion.finish == "stop" and not answer.text.strip() else completion.finish
+        return ()
 
     async def _streamed(self, request: Request) -> Completion:
         def show(text: str) -> None:
@@ -208,30 +215,27 @@ class Turn:
         registry, limit, offer = self.agent.registry, self.agent.options.limits.max_result_chars, self._offer
         if offer.handles(call):
             message = await offer.handle(call, self._conversation.messages)
+        elif refused := refusal(call, registry, self._saw_redaction, limit):
+            message = refused
         else:
-            message = refusal(call, registry, self._saw_redaction, limit) or await self._make(call)
-        made = self._calls_made.setdefault((call["name"], message["content"]), [])
-        made.append((call["arguments"], self.answer.steps))
-        if len(made) >= _SAME_RESULTS:
-            self._point_out(message, len({step for arguments, step in made if arguments == call["arguments"]}))
+            tool, given = offer.tools.by_name.get(call["name"]), cast("dict[str, Any]", call["arguments"])
+            arguments, notes = mend(given, tool.input_schema) if tool else (given, [])
+            outcome = await make_call(self.send, registry, call | {"arguments": arguments} if notes else call, limit)
+            message, result, error = outcome
+            if notes:
+                message["mended"] = scrubbed(notes)
+            if type(result) is SubagentFailure and not isinstance(result.error, _TASK_TOO_LARGE):
+                self._handle_fault(result.error)
+            elif error and outcome.fault:
+                self._handle_fault(error)
+        self._calls_made.append(((call["name"], call["arguments"], message["content"]), self.answer.steps))
+        if self.answer.steps >= _SAME_RESULTS:
+            self._point_out_repeats(message)
         return message
 
-    async def _make(self, call: ToolCall) -> Message:
-        tool, notes = self._offer.tools.by_name.get(call["name"]), None
-        if tool and isinstance(call["arguments"], dict):
-            arguments, notes = mend(call["arguments"], tool.input_schema)
-            call = call | {"arguments": arguments} if notes else call
-        outcome = await make_call(self.send, self.agent.registry, call, self.agent.options.limits.max_result_chars)
-        if type(result := outcome.result) is SubagentFailure and not isinstance(result.error, _TASK_TOO_LARGE):
-            self._handle_fault(result.error)
-        elif outcome.fault:
-            self._handle_fault(outcome.fault)
-        if notes:
-            outcome.message["mended"] = scrubbed(notes)
-        return outcome.message
-
-    def _point_out(self, result: Message, times: int) -> None:
-        if times >= _SAME_RESULTS:
+    def _point_out_repeats(self, result: Message) -> None:
+        latest, _ = self._calls_made[-1]
+        if (times := len({step for made, step in self._calls_made if made == latest})) >= _SAME_RESULTS:
             result["content"] += f"\n{_REPEATED.format(times)}"
         if times == _SAME_RESULTS:
             self._notice(f"the model has made the same call of {result['name']} {times} times, with the same result")
@@ -244,11 +248,6 @@ class Turn:
 
     def _saw_redaction(self) -> bool:
         return self._conversation.hides_secret() or self._offer.shows_redaction()
-
-    def _add_usage(self, usage: Usage) -> None:
-        self.answer.usage.add(usage)
-        if self.parent:
-            self.parent._add_usage(usage)
 
     def _handle_fault(self, fault: FerruleError) -> None:
         # One that a subagent raised is recorded already.

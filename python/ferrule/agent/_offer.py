@@ -12,7 +12,7 @@ from ferrule.agent._agent import Agent
 from ferrule.agent._errors import InputError
 from ferrule.agent._messages import Message, ToolCall, has_redaction
 from ferrule.agent._task import Task
-from ferrule.agent._tool_search import PAIR, SEARCH, find, is_for_pair, listing, unwrapped
+from ferrule.agent._tool_search import PAIR, SEARCH, find, is_for_pair, listing
 from ferrule.agent._toolset import Definitions, Toolset
 from ferrule.errors import FerruleError
 
@@ -20,26 +20,33 @@ _TAG = "server_instructions"
 
 
 class Offer:
-    __slots__ = ("_agent", "_instructions", "_mode", "_only", "searches", "tools")
+    __slots__ = ("_agent", "_mode", "_only", "_own_instructions", "instructions", "searches", "tools")
 
+    instructions: str
     #: Those that the model may use at this step.
     tools: Toolset
     #: It reaches them through the pair.
     searches: bool
 
     def __init__(self, agent: Agent, task: Task, mode: ToolSearchMode) -> None:
-        self._agent, self._only, self._mode, self._instructions = agent, task.tools, mode, agent.instructions
+        self._agent, self._only, self._mode, self._own_instructions = agent, task.tools, mode, agent.instructions
         if task.system or task.output:
-            self._instructions = _paragraphs(agent.instructions, task.system, task.output and task.output.instructions)
+            answer_format = task.output and task.output.instructions
+            self._own_instructions = _paragraphs(agent.instructions, task.system, answer_format)
         for pattern in sorted(task.tools) if task.tools else ():
             self._check(pattern)
 
     def update(self) -> Definitions:
         """The tools can change from step to step. Returns what the request is to list."""
-        tools = self._agent.toolset()
-        tools = self.tools = tools if self._only is None else tools.subset(self._only)
-        least = 1 if self._mode == "always" else self._agent.too_many_tools
-        self.searches = self._mode != "never" and len(tools.tools) >= least
+        agent = self._agent
+        tools = self.tools = agent.toolset() if self._only is None else agent.toolset().subset(self._only)
+        least = 1 if self._mode == "always" else agent.too_many_tools
+        self.searches = len(tools.tools) >= least and self._mode != "never"
+        # When the model searches, a server's instructions come with its tools instead.
+        if agent.registry.routes.instructions and not self.searches:
+            self.instructions = _paragraphs(self._own_instructions, *self._from_servers(tools.servers))
+        else:
+            self.instructions = self._own_instructions
         return PAIR if self.searches else tools
 
     def fall_back_to_search(self) -> bool:
@@ -49,12 +56,6 @@ class Offer:
         self._agent.too_many_tools = min(len(self.tools), self._agent.too_many_tools)
         return True
 
-    def instructions(self) -> str:
-        """When the model searches, a server's own come with its tools instead."""
-        if self.searches or not self._agent.registry.routes.instructions:
-            return self._instructions
-        return _paragraphs(self._instructions, *self._from_servers(self.tools.servers))
-
     def missing(self) -> Sequence[FerruleError]:
         """Why servers whose tools the model should have had are not there."""
         return self._agent.failures() if self._only is None or any("*" in each for each in self._only) else ()
@@ -62,9 +63,6 @@ class Offer:
     def shows_redaction(self) -> bool:
         told = self._agent.registry.routes.instructions.values()
         return has_redaction([*self._agent.toolset(), *told])
-
-    def unwrap(self, calls: list[ToolCall]) -> list[ToolCall]:
-        return list(map(unwrapped, calls)) if self.searches else calls
 
     def handles(self, call: ToolCall) -> bool:
         """Whether it reaches no tool: it is for the pair, or for a tool that this run does not have."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Awaitable
 from inspect import iscoroutinefunction
 from typing import Any
 
@@ -29,7 +30,7 @@ class RunOptions(TaskOptions, total=False):
     tool_search: ToolSearchMode | None
 
 
-async def run_turn(
+def run_turn(
     agent: Agent,
     send: Send,
     prompt: str | None,
@@ -41,7 +42,7 @@ async def run_turn(
     trim: bool | None = None,
     tool_search: ToolSearchMode | None = None,
     **task: Any,
-) -> Answer[Any]:
+) -> Awaitable[Answer[Any]]:
     if watch and iscoroutinefunction(watch):
         raise UsageError("watch= must be a plain function, not an async one; it can put events on a queue")
     if into and into.messages:
@@ -51,12 +52,11 @@ async def run_turn(
     trims, mode = bool(agent.options.trim if trim is None else trim), tool_search or agent.options.tool_search
     if parent := calling_turn.get() if agent.is_subagent else None:
         raise_faults, trims, mode = parent.raise_faults, parent.trims, parent.tool_search
-    answer = into or Answer()
-    await Turn(
+    return Turn(
         agent,
         read_task(prompt, task),
         send,
-        answer,
+        into or Answer(),
         watch=watch,
         stream=stream,
         raise_faults=raise_faults,
@@ -64,7 +64,6 @@ async def run_turn(
         tool_search=mode,
         parent=parent,
     ).run()
-    return answer
 
 
 async def run_call(agent: Agent, send: Send, call: ToolCall, answer: Answer) -> ToolResult:

@@ -105,7 +105,7 @@ def settings_digest(options: HostOptions, provider: str | None, *, elicits: bool
 def task_digest(rows: str, defaults: Mapping[str, Any]) -> str:
     """`rows` is the digest of their own settings."""
     task = read_options(defaults)
-    given = [task.system, task.model_options, task.output and task.output.schema]
+    given = [task.system, task.model_options or {}, task.output and task.output.schema]
     return _digest([rows, given]) if rows or defaults else ""
 
 

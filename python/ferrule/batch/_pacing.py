@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Coroutine
 from math import inf
 from time import monotonic
+from typing import Any
 
 from ferrule.agent import Completion, Provider, RateLimitedError, Request
 from ferrule.agent._tokens import estimate_tokens
@@ -68,8 +70,10 @@ class Pacer:
                 if not (error.should_retry and self._back_off(error, sent_in)) or attempts == _MOST_ATTEMPTS:
                     raise
             else:
-                self.window += max(1 / self.window, _LEAST_GROWTH)
-                self._pause, self._refused_since = _FIRST_PAUSE, None
+                if self._round:
+                    self.window += max(1 / self.window, _LEAST_GROWTH)
+                    self._pause = _FIRST_PAUSE
+                self._refused_since = None
                 if self._tokens.seconds_each:
                     used = completion.usage.total_tokens or _guess_tokens(request, completion)
                     self._estimate = used if self._estimate is None else 0.8 * self._estimate + 0.2 * used
@@ -123,8 +127,8 @@ class PacedProvider:
     def __init__(self, provider: Provider, pacer: Pacer) -> None:
         self._provider, self._pacer = provider, pacer
 
-    async def complete(self, request: Request) -> Completion:
-        return await self._pacer.send(self._provider, request)
+    def complete(self, request: Request) -> Coroutine[Any, Any, Completion]:
+        return self._pacer.send(self._provider, request)
 
 
 def _guess_tokens(request: Request, completion: Completion) -> int:

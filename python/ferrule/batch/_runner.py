@@ -81,7 +81,7 @@ class Runner:
             fault, result = await self._attempt_in_time(row, send, scope)
         scope.timings.total = perf_counter() - start
         record = make_record(job, row, scope.answer, scope.timings, fault)
-        if not (fault or row.tool) and self._is_validated(row):
+        if (row.options or self._settings.task) and not (fault or row.tool) and self._is_validated(row):
             record["structured"] = from_json(scope.answer.text)
         if result is not None and result.structured is not None:
             record["structured"] = scrubbed(result.structured)

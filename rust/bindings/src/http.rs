@@ -13,6 +13,7 @@ use ferrule_core::runtime;
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyBytes, PyDict, PyString};
 
 use crate::connection::seconds;
@@ -122,7 +123,7 @@ impl PyHttpClient {
 /// From `(method, url, headers, body, follow_redirects)`.
 struct Outgoing {
     method: Method,
-    target: Target,
+    url: String,
     headers: HeaderMap,
     body: Bytes,
     follow_redirects: bool,
@@ -132,22 +133,24 @@ impl<'a, 'py> FromPyObject<'a, 'py> for Outgoing {
     type Error = PyErr;
 
     fn extract(tuple: Borrowed<'a, 'py, PyAny>) -> PyResult<Self> {
-        let (method, url, headers, body, follow_redirects): (&str, &str, Bound<'py, PyDict>, &[u8], bool) =
+        let (method, url, headers, body, follow_redirects): (&str, &str, Bound<'py, PyDict>, PyBackedBytes, bool) =
             tuple.extract()?;
         Ok(Self {
             method: method.parse().map_err(|_| PyValueError::new_err(format!("{method:?} is not an HTTP method")))?,
-            target: Target::parse(url).map_err(|refusal| Refused::new_err(refusal.0))?,
+            url: url.to_owned(),
             headers: header_map(&headers)?,
-            body: Bytes::copy_from_slice(body),
+            body: Bytes::from_owner(body),
             follow_redirects,
         })
     }
 }
 
 impl Outgoing {
+    /// The caller's thread is what limits a batch. So the URL is parsed here, and the large future is made here too.
     async fn send(self, client: Arc<Client>) -> Result<Response, http::Error> {
-        let request = Request::new(self.method, &self.target, self.headers, self.body);
-        client.send(&Request { follow_redirects: self.follow_redirects, ..request }).await
+        let target = Target::parse(&self.url)?;
+        let request = Request::new(self.method, &target, self.headers, self.body);
+        Box::pin(client.send(&Request { follow_redirects: self.follow_redirects, ..request })).await
     }
 }
 

@@ -93,7 +93,6 @@ class ChatProvider(RemoteProvider):
         self._define = _definition_for_gemini if "gemini" in model.lower() else tool_definition
 
     def body(self, request: Request, avoid: Collection[str] = ()) -> bytes:
-        offered = len(request.tools)
         history = with_valid_ids(request.messages, _STRICTEST_ID) if "these call ids" in avoid else request.messages
         messages = wire_messages(history, avoid)
         if request.instructions:
@@ -108,11 +107,11 @@ class ChatProvider(RemoteProvider):
             fields["response_format"] = {"type": "json_schema", "json_schema": schema}
         if request.options or self._endpoint.extra_body:
             fields |= for_chat(request.options) | dict(self._endpoint.extra_body)
-        if not offered:
+        if (tools := request.tools.encoded(self._define)) == b"[]":
             return dumps(without_tool_settings(fields))
-        if self._is_limited and offered > _MAX_TOOLS:
+        if self._is_limited and len(request.tools) > _MAX_TOOLS:
             raise TooManyToolsError(f"{self._origin} takes {_MAX_TOOLS}")
-        return with_tools(fields, request.tools.encoded(self._define))
+        return with_tools(fields, tools)
 
     def rejected(self, reason: str, request: Request) -> set[str]:
         """This can be a member that a reply had: a strict server refuses another's, and some refuse their own."""
@@ -127,7 +126,7 @@ class ChatProvider(RemoteProvider):
     @staticmethod
     def parse(reply: Json) -> Completion:
         choice = _choice(reply)
-        received, reason = choice.get("message"), as_text(choice.get("finish_reason")).lower()
+        received, reason = choice.get("message"), str(choice.get("finish_reason") or "").lower()
         if (error := choice.get("error")) or (reason not in _FINISH and _FAILED.search(reason)):
             raise generation_failed(error_text(error) or reason)
         if not isinstance(received, dict):
@@ -137,9 +136,10 @@ class ChatProvider(RemoteProvider):
         native = {} if received.keys() <= _MESSAGE_KEYS else _own_members(received, _MESSAGE_KEYS)
         if type(content) is list and any(as_dict(part).get("type") != "text" for part in content):
             native["content"] = content
-        if refusal := as_text(received.get("refusal")):
-            message["content"], finish = f"{message['content']}\n\n{refusal}".strip(), "refusal"
-        if finish != "refusal" and (calls := list(map(as_dict, as_list(received.get("tool_calls"))))):
+        if refusal := received.get("refusal"):
+            message["content"], finish = f"{message['content']}\n\n{as_text(refusal)}".strip(), "refusal"
+        if (calls := received.get("tool_calls")) and type(calls) is list and finish != "refusal":
+            calls = list(map(as_dict, calls))
             made = message["tool_calls"] = list(map(_call, calls))
             if finish == "length":
                 made[-1] = unfinished(made[-1])
@@ -149,7 +149,7 @@ class ChatProvider(RemoteProvider):
             message["native"] = {NATIVE: native}
         if (logprobs := choice.get("logprobs")) and (tokens := as_list(as_dict(logprobs).get("content"))):
             message["logprobs"] = tokens
-        return Completion(message, _usage(as_dict(reply.get("usage"))), finish)
+        return Completion(message, _usage(reply.get("usage")), finish)
 
     async def assemble(self, events: AsyncIterator[Json], on_text: OnText) -> Json | None:
         pieces: dict[str, list[Any]] = defaultdict(list)
@@ -185,14 +185,14 @@ def _definition_for_gemini(tool: Described, losses: list[str] | None = None) -> 
 
 
 def _choice(reply: Json) -> Json:
-    choices = as_list(reply.get("choices"))
-    return as_dict(choices[0]) if choices else {}
+    choices = reply.get("choices")
+    return choices[0] if type(choices) is list and choices and type(choices[0]) is dict else {}
 
 
 def _text(content: object) -> str:
-    if isinstance(content, list):
+    if type(content) is list:
         return "".join(as_text(as_dict(part).get("text")) for part in content)
-    return as_text(content)
+    return content if type(content) is str else ""
 
 
 def _call(call: Json) -> ToolCall:
@@ -209,15 +209,18 @@ def _has_value(value: object) -> bool:
     return any(map(_has_value, value.values())) if isinstance(value, dict) else bool(value)
 
 
-def _usage(counts: Json) -> Usage:
-    usage = Usage(count(counts, "prompt_tokens"), count(counts, "completion_tokens"))
+def _usage(counts: object) -> Usage:
+    if type(counts) is not dict:
+        return Usage()
+    read, written, total = counts.get("prompt_tokens"), counts.get("completion_tokens"), counts.get("total_tokens")
+    usage = Usage(read if type(read) is int else 0, written if type(written) is int else 0)
     if len(counts) > 3:
         details = counts.get("prompt_tokens_details")
         usage.cached_tokens = count(details, "cached_tokens") or count(counts, *_CACHED_TOKENS)
         usage.cache_write_tokens = count(details, "cache_write_tokens")
         usage.reasoning_tokens = count(counts.get("completion_tokens_details"), "reasoning_tokens")
     # Gemini and xAI count reasoning in the total alone.
-    if (rest := count(counts, "total_tokens") - usage.total_tokens) > 0 and usage.input_tokens:
+    if type(total) is int and (rest := total - usage.input_tokens - usage.output_tokens) > 0 and usage.input_tokens:
         usage.output_tokens, usage.reasoning_tokens = usage.output_tokens + rest, usage.reasoning_tokens or rest
     return usage
 

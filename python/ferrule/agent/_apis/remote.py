@@ -73,31 +73,11 @@ class RemoteProvider(ABC):
     async def assemble(self, events: AsyncIterator[Json], on_text: OnText) -> Json | None:
         """A stream as the reply that `parse` takes, or None if it ended early."""
 
-    async def complete(self, request: Request) -> Completion:
-        """If the endpoint refuses something that ferrule added of its own accord, it is asked again without."""
-        avoid = self._avoid
+    async def complete(self, request: Request, also_avoid: frozenset[str] = frozenset()) -> Completion:
+        avoid = self._avoid | also_avoid if also_avoid else self._avoid
         if request.output_schema and request.output_schema is self._refused_schema:
             avoid |= {SCHEMA}
-        known, body = avoid, self.body(request, avoid)
-        while True:
-            try:
-                completion = await self._send(request, body)
-                break
-            except RequestRefusedError as error:
-                avoid |= self.rejected(error.reason, request)
-                refused, body = body, self.body(request, avoid)
-                if body == refused:
-                    raise ModelError(error.message) from None
-        if avoid is not known:
-            learnt = avoid - known
-            # Only now is it known to have been the cause. One schema that was refused says nothing of another.
-            self._avoid |= learnt - {SCHEMA}
-            if SCHEMA in learnt:
-                self._refused_schema = request.output_schema
-            completion.notice = f"{self._origin} does not take {', '.join(sorted(learnt))}; going on without"
-        return completion
-
-    async def _send(self, request: Request, body: bytes) -> Completion:
+        body = self.body(request, avoid)
         try:
             if self.is_streamed(request):
                 return await self._stream(request, body)
@@ -111,7 +91,23 @@ class RemoteProvider(ABC):
         except ProtocolError as error:
             raise ModelError(f"cannot read the reply of the model at {self._origin}: {error}") from None
         except _Failed as failed:
-            raise error_for(failed.args[0], request, self._origin, self._endpoint.api_key_env or "api_key") from None
+            failure = error_for(failed.args[0], request, self._origin, self._endpoint.api_key_env or "api_key")
+        if not isinstance(failure, RequestRefusedError):
+            raise failure
+        if self.body(request, avoid | (rejected := self.rejected(failure.reason, request) - avoid)) == body:
+            raise ModelError(failure.message)
+        return await self._complete_without(request, avoid, rejected)
+
+    async def _complete_without(self, request: Request, avoid: frozenset[str], rejected: set[str]) -> Completion:
+        """For when the endpoint has refused something that ferrule added of its own accord."""
+        completion = await self.complete(request, avoid | rejected)
+        # Only now is it known to have been the cause. One schema that was refused says nothing of another.
+        self._avoid |= rejected - {SCHEMA}
+        if SCHEMA in rejected:
+            self._refused_schema = request.output_schema
+        notice = f"{self._origin} does not take {', '.join(sorted(rejected))}, so that is left out"
+        completion.notice = "; ".join(filter(None, (notice, completion.notice)))
+        return completion
 
     async def _stream(self, request: Request, body: bytes) -> Completion:
         on_text = request.on_text or (lambda text: None)
@@ -183,13 +179,13 @@ def _decoded(body: bytes) -> Json:
         reply = loads(body)
     except ValueError:
         reply = None
-    if not isinstance(reply, dict):
+    if type(reply) is not dict:
         raise ProtocolError("it is not a JSON object; check the base URL")
     return _unless_error(reply)
 
 
 def _unless_error(reply: Json) -> Json:
-    is_error = reply.get("error") or "error" in (reply.get("type"), reply.get("object"))
+    is_error = reply.get("error") or reply.get("type") == "error" or reply.get("object") == "error"
     if is_error or ("base_resp" in reply and count(reply["base_resp"], "status_code")):  # as MiniMax says it
         raise _Failed(Failure(reply))
     return reply

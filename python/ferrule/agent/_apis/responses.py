@@ -84,24 +84,18 @@ class ResponsesProvider(RemoteProvider):
         if not isinstance(output := reply.get("output"), list):
             raise ProtocolError("it is not a response; check the provider and the base URL")
         items, finish = list(map(as_dict, output)), "stop"
-        if (status := reply.get("status") or "completed") == "incomplete":
-            reason = as_text(as_dict(reply.get("incomplete_details")).get("reason"))
-            finish = _INCOMPLETE.get(reason, reason)
-        elif status in ("failed", "cancelled", "queued", "in_progress"):
-            raise generation_failed(f"its status is {status}")
-        elif status != "completed":
-            finish = str(status)
+        if (status := reply.get("status") or "completed") != "completed":
+            finish = _finish(str(status), as_text(as_dict(reply.get("incomplete_details")).get("reason")))
         message: Message = {"role": "assistant", "content": "", "native": {NATIVE: items}}
-        if parts := _said(items):
-            message["content"] = _text(parts)
-            if any(part.get("refusal") for part in parts):
-                finish = "refusal"
-            if logprobs := [token for part in parts for token in as_list(part.get("logprobs"))]:
-                message["logprobs"] = logprobs
-        # Nothing needs these back, and a secret could not be found in them.
-        for part in (part for item in items for part in as_list(item.get("content")) if as_dict(part).get("logprobs")):
-            part["logprobs"] = []
-        if finish != "refusal" and (calls := [item for item in items if item.get("type") == "function_call"]):
+        said, calls = _sorted(items)
+        if said:
+            message["content"] = _text(parts := _answer(said))
+            for part in parts:
+                finish = "refusal" if part.get("refusal") else finish
+                if logprobs := part.get("logprobs"):
+                    message["logprobs"] = message.get("logprobs", []) + as_list(logprobs)
+            _drop_logprobs(said)
+        if calls and finish != "refusal":
             message["tool_calls"] = [_call(call, is_cut=finish != "stop" and call is items[-1]) for call in calls]
         return Completion(message, _usage(as_dict(reply.get("usage"))), finish)
 
@@ -130,15 +124,41 @@ class ResponsesProvider(RemoteProvider):
         return response and response | {"output": items}
 
 
-def _said(items: list[Json]) -> list[Json]:
+def _finish(status: str, reason: str) -> Finish:
+    if status in ("failed", "cancelled", "queued", "in_progress"):
+        raise generation_failed(f"its status is {status}")
+    return _INCOMPLETE.get(reason, reason) if status == "incomplete" else status
+
+
+def _sorted(items: Iterable[Json]) -> tuple[list[Json], list[Json]]:
+    """The messages, and the calls."""
+    said, calls = [], []
+    for item in items:
+        if (kind := item.get("type")) == "message":
+            said.append(item)
+        elif kind == "function_call":
+            calls.append(item)
+    return said, calls
+
+
+def _answer(said: list[Json]) -> list[Json]:
     """The parts of what the model wrote. Where it has answered, its commentary on the way is no part of that."""
-    messages = [item for item in items if item.get("type") == "message"]
-    if len(messages) > 1:
-        messages = [item for item in messages if item.get("phase") != "commentary"] or messages
+    if len(said) > 1:
+        said = [item for item in said if item.get("phase") != "commentary"] or said
     parts: list[Json] = []
-    for item in messages:
-        parts += [{"text": "\n\n"}] * bool(parts) + list(map(as_dict, as_list(item.get("content"))))
+    for item in said:
+        if parts:
+            parts.append({"text": "\n\n"})
+        parts += map(as_dict, as_list(item.get("content")))
     return parts
+
+
+def _drop_logprobs(said: list[Json]) -> None:
+    """Nothing needs them back, and a secret could not be found in them."""
+    for item in said:
+        for part in as_list(item.get("content")):
+            if as_dict(part).get("logprobs"):
+                part["logprobs"] = []
 
 
 def _text(parts: list[Json]) -> str:
@@ -151,27 +171,27 @@ def _call(item: Json, *, is_cut: bool) -> ToolCall:
 
 
 def _usage(counts: Json) -> Usage:
-    read, written = counts.get("input_tokens_details"), counts.get("output_tokens_details")
-    return Usage(
-        count(counts, "input_tokens"),
-        count(counts, "output_tokens"),
-        count(read, "cached_tokens"),
-        count(read, "cache_write_tokens"),
-        count(written, "reasoning_tokens"),
-    )
+    usage = Usage(count(counts, "input_tokens"), count(counts, "output_tokens"))
+    if read := counts.get("input_tokens_details"):
+        usage.cached_tokens, usage.cache_write_tokens = count(read, "cached_tokens"), count(read, "cache_write_tokens")
+    if written := counts.get("output_tokens_details"):
+        usage.reasoning_tokens = count(written, "reasoning_tokens")
+    return usage
 
 
 def _own_items(message: Message) -> list[Json]:
     """The items as they came, unless the message has been edited since, or is from another API."""
-    calls, native = message.get("tool_calls", ()), message["native"].get(NATIVE) if "native" in message else None
-    places = [place for place, item in enumerate(native or ()) if item.get("type") == "function_call"]
-    if not native or len(places) != len(calls) or _text(_said(native)) != message["content"]:
+    calls, native = message.get("tool_calls", ()), message["native"].get(NATIVE, ()) if "native" in message else ()
+    said, made = _sorted(native)
+    if len(made) != len(calls) or (_text(_answer(said)) if said else "") != message["content"]:
         text = [{"type": "message", "role": "assistant", "content": message["content"]}] if message["content"] else []
         return text + [_call_item(call, {"type": "function_call"}) for call in calls]
-    # A reply may have nulls where a request may not.
-    items = [{k: v for k, v in item.items() if v is not None} if None in item.values() else item for item in native]
-    for place, call in zip(places, calls, strict=True):
-        items[place] = _call_item(call, items[place])
+    items, unplaced = [], iter(calls)
+    for item in native:
+        # A reply may have nulls where a request may not.
+        if None in item.values():
+            item = {key: value for key, value in item.items() if value is not None}
+        items.append(_call_item(next(unplaced), item) if item.get("type") == "function_call" else item)
     # Reasoning that was cut off before it led to anything is refused.
     while items and items[-1].get("type") == "reasoning":
         items.pop()
