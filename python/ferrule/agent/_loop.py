@@ -60,8 +60,8 @@ class Turn:
     _settings: Mapping[str, Any] = field(init=False)
     #: Replies that did not fit the task's output format.
     _mismatches: int = 0
-    #: The name, arguments and result of each call, with its step.
-    _calls_made: list[tuple[object, int]] = field(default_factory=list)
+    #: Each with its result and its step.
+    _calls_made: list[tuple[ToolCall, str, int]] = field(default_factory=list)
 
     async def running_tools(self, calls: Awaitable[T]) -> T:
         """Meanwhile their time counts, and a subagent among them reports to this turn."""
@@ -228,14 +228,15 @@ class Turn:
                 self._handle_fault(result.error)
             elif error and outcome.fault:
                 self._handle_fault(error)
-        self._calls_made.append(((call["name"], call["arguments"], message["content"]), self.answer.steps))
+        self._calls_made.append((call, message["content"], self.answer.steps))
         if self.answer.steps >= _SAME_RESULTS:
-            self._point_out_repeats(message)
+            self._point_out_repeats(call, message)
         return message
 
-    def _point_out_repeats(self, result: Message) -> None:
-        latest, _ = self._calls_made[-1]
-        if (times := len({step for made, step in self._calls_made if made == latest})) >= _SAME_RESULTS:
+    def _point_out_repeats(self, call: ToolCall, result: Message) -> None:
+        latest = call["name"], call["arguments"], result["content"]
+        steps = {step for made, text, step in self._calls_made if (made["name"], made["arguments"], text) == latest}
+        if (times := len(steps)) >= _SAME_RESULTS:
             result["content"] += f"\n{_REPEATED.format(times)}"
         if times == _SAME_RESULTS:
             self._notice(f"the model has made the same call of {result['name']} {times} times, with the same result")

@@ -52,6 +52,8 @@ class Runner:
         self._pacer = Pacer(settings)
         self._declared: set[str] = set()
         self._backend = backend
+        #: Whether any row gets its own copy of a server, or one of several.
+        self._lends = False
 
     async def open(self, needs: Needs) -> None:
         """Connect, and ask every question that a row could raise. It has to be closed even if this fails."""
@@ -69,7 +71,7 @@ class Runner:
     async def run(self, job: str, row: Row, deliver: Callable[[Record], object]) -> None:
         """Delivers the row's record, whatever went wrong. Returns once the row's own servers are gone."""
         scope, start, result = RowScope(), perf_counter(), None
-        lease = Lease(partial(scope.waiting, "startup"))
+        lease = Lease(partial(scope.waiting, "startup")) if self._lends else None
         send = partial(self._backend.registry.call_for, lease)
         current.set(scope)
         fault: Fault | None
@@ -88,7 +90,8 @@ class Runner:
         if result is not None and any(block.get("text") is None for block in result.content):
             record["content"] = scrubbed(result.content)
         deliver(record)
-        await lease.release()
+        if lease:
+            await lease.release()
 
     def _is_validated(self, row: Row) -> bool:
         given = self._settings.task
@@ -138,6 +141,7 @@ class Runner:
                 pool.replicate(self._settings.replicas)
             else:
                 pool.isolate(min(self._settings.spares, self._settings.concurrency))
+            self._lends |= pool.lends
         backend.freeze()
         for tool in backend.tools:
             allowed = self.offer[path + tool.name] = needs.covers(tool) and await self._is_permitted(backend, tool)
