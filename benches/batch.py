@@ -17,7 +17,7 @@ from pathlib import Path
 from time import perf_counter
 
 import servers
-from timing import FERRULE, HERE, ClientFailed, add_choices, allow_many_servers, figure, take_turns
+from timing import FERRULE, HERE, SDK_SERVER, ClientFailed, add_choices, allow_many_servers, figure, take_turns
 
 AT_ONCE = 64
 
@@ -25,9 +25,9 @@ AT_ONCE = 64
 class Track:
     """An agent, a model and a folder for their files."""
 
-    def __init__(self, folder: Path, url: str) -> None:
+    def __init__(self, folder: Path, url: str, server: list[str] | None = None) -> None:
         self._url, self._folder, self._output = url, folder, folder / "out.jsonl"
-        self._server = servers.command("--tools", 20)
+        self._server = server or servers.command("--tools", 20)
         self._agent = servers.write_agent(folder / "agent", {"bench": self._server})
         self._env = os.environ | {"FERRULE_HOME": str(folder / "home"), "NO_PROXY": "127.0.0.1", "OPENAI_API_KEY": ""}
 
@@ -113,6 +113,7 @@ def million(track: Track, rounds: int, rows: int = 1_000_000) -> str:
 #: Each with the milliseconds that the model takes.
 RACES: dict[str, tuple[Callable[[Track, int], str], int]] = {
     "shared": (partial(race, rows=30_000, flags=["--share"], peers={"lean": 500, "agents": 128}), 0),
+    "real": (partial(race, rows=5_000, flags=["--share"], peers={"lean": 500}), 0),
     "responses": (responses, 0),
     "isolated": (partial(race, rows=2_000, flags=[], peers={"lean-isolated": 256}), 0),
     "wide": (wide, 1_000),
@@ -129,7 +130,8 @@ def main() -> None:
     for name in chosen.only:
         run, delay = RACES[name]
         with tempfile.TemporaryDirectory() as folder, servers.listening("--model", "--delay-ms", delay) as url:
-            print(f"{name}: {run(Track(Path(folder), url), chosen.rounds)}", flush=True)
+            track = Track(Path(folder), url, SDK_SERVER if name == "real" else None)
+            print(f"{name}: {run(track, chosen.rounds)}", flush=True)
 
 
 if __name__ == "__main__":
