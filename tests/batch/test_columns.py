@@ -42,7 +42,7 @@ async def test_each_row_has_its_own_run(agent, out, records, tmp_path, suffix):
     rows = [
         {"prompt": "a", "System": "Be brief.", "tools": "p__echo, p__count", "output_schema": SCHEMA},
         {"messages": [{"role": "system", "content": "Hi."}, {"role": "user", "content": "b"}], "tools": []},
-        {"prompt": "c", "images": "a.png", "model_options": {"seed": 1}},
+        {"prompt": "c", "images": "a.png", "Model Options": {"seed": 1}},
         {"prompt": "d"},
     ]
     path = write(tmp_path / "data" / f"in{suffix}", "\n".join(map(json.dumps, rows)))

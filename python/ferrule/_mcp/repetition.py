@@ -89,7 +89,8 @@ def _marks(blocks: Sequence[Block]) -> _Marks:
     texts = list(filter(None, map(_text, blocks)))
     for text in (text for text in texts if len(text) >= _SHORTEST):
         # Scrubbed first, so that the cut shows no half of a secret.
-        mark = f"[the text above that starts: {scrub(text)[:_OPENING_CHARS]}…]" if texts[1:] else "[the text above]"
+        which = f" that starts: {scrub(text)[:_OPENING_CHARS]}…" if len(texts) > 1 else ""
+        mark = f"[the text above{which}]"
         held += ((text, mark), (_parsed(text), mark))
     marks: _Marks = {}
     for value, mark in held:

@@ -38,14 +38,14 @@ def read_history(given: object, name: str) -> History:
         raise InputError(f"{name} must be a list, such as an earlier answer.messages, not {type(given).__name__}")
     read = [_message(each, f"{name}[{position}]") for position, each in enumerate(given)]
     system = [message["content"] for message in read if message["role"] in _SYSTEM]
-    messages, orphans = _answered(cast("Message", message) for message in read if message["role"] not in _SYSTEM)
-    roles = [message["role"] for message in read if message["role"] not in _SYSTEM]
+    spoken = [cast("Message", message) for message in read if message["role"] not in _SYSTEM]
+    messages, orphans = _answered(spoken)
     notices = [f"results that answer no call were left out of the conversation: {orphans}"] if orphans else []
-    for message in messages:
-        if "native" not in message.get("left_out", ()) and not all(map(_is_reply, _native_parts(message))):
+    if unsafe := [message for message in messages if not all(map(_is_reply, _native_parts(message)))]:
+        notices.append(f"`native` members that hold more than a reply were left out: {len(unsafe)}")
+        for message in unsafe:
             message["left_out"] = [*message.get("left_out", ()), "native"]
-            notices = [*notices[: bool(orphans)], "a message's `native` was left out: it holds more than a reply"]
-    return History(messages, system, notices, roles[-1:] == ["assistant"])
+    return History(messages, system, notices, bool(spoken) and spoken[-1]["role"] == "assistant")
 
 
 def _message(given: Any, place: str) -> dict[str, Any]:
@@ -140,7 +140,8 @@ def _native(given: Mapping[str, Any], place: str) -> dict[str, Any]:
 
 
 def _native_parts(message: Message) -> list[dict[str, Any]]:
-    native = message.get("native", {})
+    """Those that would be sent."""
+    native = {} if "native" in message.get("left_out", ()) else message.get("native", {})
     return [*native.get("anthropic", ()), *native.get("openai-responses", ())]
 
 

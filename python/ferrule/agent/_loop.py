@@ -36,8 +36,9 @@ T = TypeVar("T")
 _TASK_TOO_LARGE = (StepLimitError, ContextFullError)
 #: In how many steps a call may give the same result before that is pointed out.
 _SAME_RESULTS = 3
-_QUOTED = 200
 _REPEATED = "[You have made this same call {} times, with the same result. Unless you are waiting, try something else.]"
+#: How much of a reply an error quotes.
+_QUOTED = 200
 
 #: The turn whose tool call is running, which a subagent reports to.
 calling_turn: ContextVar[Turn | None] = ContextVar("calling", default=None)
@@ -92,9 +93,8 @@ class Turn:
         agent, task = self.agent, self.task
         agent.provider  # noqa: B018 - a missing model or key should fail before the transcript has anything
         self._conversation, self._offer = Conversation(self.answer.messages), Offer(agent, task, self.tool_search)
-        self._settings = (
-            overlaid(agent.model.options, task.model_options) if task.model_options else agent.model.options
-        )
+        settings = agent.model.options
+        self._settings = overlaid(settings, task.model_options) if task.model_options else settings
         if task.history:
             self._conversation.resume(task.history.messages)
             for notice in task.history.notices:

@@ -24,8 +24,8 @@ MEANINGS = {
 }
 _NEAR_MISSES = {"image": "images", "image_url": "images", "system_prompt": "system", "history": "messages"}
 _NEAR_MISSES |= dict.fromkeys(("temperature", "max_tokens", "tool_choice", "response_format"), "model_options")
-#: The columns that a job speaks of as it starts.
-NOTABLE = (*MEANINGS, *_NEAR_MISSES)
+#: The columns that a job speaks of as it starts, by each spelling in lower case, such as `model options`.
+NOTABLE = {name.replace("_", gap): name for name in (*MEANINGS, *_NEAR_MISSES) for gap in ("", " ", "-", "_")}
 
 
 def read_cells(cells: Mapping[str, Any], prompt: str | None, folder: Path) -> Options:
@@ -58,15 +58,13 @@ def identity(cells: Mapping[str, Any]) -> bytes:
 
 
 def explanations(columns: Collection[str], in_template: Collection[str]) -> Iterator[str]:
-    """For the NOTABLE columns that hold anything."""
-    if said := [
-        f"`{name}` {meaning}" for name, meaning in MEANINGS.items() if name in columns and name not in in_template
-    ]:
+    """`columns` are the NOTABLE ones that hold anything, and that the template does not take."""
+    if said := [f"`{name}` {meaning}" for name, meaning in MEANINGS.items() if name in columns]:
         yield f"note: columns set up each row's run: {'; '.join(said)}. Rename a column to have it ignored"
     if "images" in in_template:
         yield "warning: the template takes `images` as text, so no image is sent; leave {images} out of it to send them"
     for name, meant in _NEAR_MISSES.items():
-        if name in columns and name not in in_template:
+        if name in columns:
             yield f"warning: the column `{name}` is ignored; it would count as, or within, `{meant}`"
 
 

@@ -65,8 +65,8 @@ def read_row(entry: Mapping[str, Any] | str, template: PromptTemplate | None) ->
     if entry.keys() <= _USUAL:
         return _fields(entry, template, has_messages=False), None
     entry = {**{column_name(name): value for name, value in entry.items()}, **entry}
-    names = (name for name in NOTABLE if not (template and name in template.columns))
-    cells = {name: entry[name] for name in names if not _is_blank(entry.get(name))}
+    given = (key for key in NOTABLE if key in entry and not (template and key in template.columns))
+    cells = {NOTABLE[key]: entry[key] for key in given if not _is_blank(entry[key])}
     return _fields(entry, template, has_messages="messages" in cells), cells
 
 

@@ -99,8 +99,7 @@ class StreamedCalls:
             call.name = name if name.startswith(call.name) else call.name + name
         if piece:
             call.arguments.append(piece)
-        if len(fragment) > 2 or "function" not in fragment:
-            call.fragments.append({key: value for key, value in fragment.items() if key != "function"})
+        call.fragments.append({key: value for key, value in fragment.items() if key != "function"})
 
     def lacks_arguments(self) -> bool:
         return bool(self._calls) and not self._calls[-1].arguments

@@ -87,7 +87,7 @@ class ResponsesProvider(RemoteProvider):
         if (status := reply.get("status") or "completed") != "completed":
             finish = _finish(str(status), as_text(as_dict(reply.get("incomplete_details")).get("reason")))
         message: Message = {"role": "assistant", "content": "", "native": {NATIVE: items}}
-        said, calls = _sorted(items)
+        said, calls = _messages_and_calls(items)
         if said:
             message["content"] = _text(parts := _answer(said))
             for part in parts:
@@ -130,8 +130,7 @@ def _finish(status: str, reason: str) -> Finish:
     return _INCOMPLETE.get(reason, reason) if status == "incomplete" else status
 
 
-def _sorted(items: Iterable[Json]) -> tuple[list[Json], list[Json]]:
-    """The messages, and the calls."""
+def _messages_and_calls(items: Iterable[Json]) -> tuple[list[Json], list[Json]]:
     said, calls = [], []
     for item in items:
         if (kind := item.get("type")) == "message":
@@ -182,7 +181,7 @@ def _usage(counts: Json) -> Usage:
 def _own_items(message: Message) -> list[Json]:
     """The items as they came, unless the message has been edited since, or is from another API."""
     calls, native = message.get("tool_calls", ()), message["native"].get(NATIVE, ()) if "native" in message else ()
-    said, made = _sorted(native)
+    said, made = _messages_and_calls(native)
     if len(made) != len(calls) or (_text(_answer(said)) if said else "") != message["content"]:
         text = [{"type": "message", "role": "assistant", "content": message["content"]}] if message["content"] else []
         return text + [_call_item(call, {"type": "function_call"}) for call in calls]
