@@ -34,7 +34,7 @@ def trim(conversation: Conversation) -> str | None:
         for position in long:
             if len(messages[position]["content"]) > max_chars:
                 conversation.shorten(position, max_chars)
-        return f"{_TOO_LARGE}, so the latest results were cut to {max_chars:,} characters each"
+        return f"{_TOO_LARGE}, so the latest results were cut to {max_chars:,} characters each, and the rest left out"
     if not (positions := sorted(seen or results | images)):
         return None
     oldest = set(positions[: len(positions) // 2 or 1])
