@@ -6,6 +6,8 @@ import pytest
 
 import ferrule
 from agent.model_server import KEY, Raw, Say, error
+from ferrule.adapters import openai_responses
+from ferrule.agent._apis.responses import ResponsesProvider
 from support import backend, cli, config, governed, puppet, write
 
 ECHO = ("s__echo", {"text": "x"})
@@ -135,3 +137,13 @@ async def test_reasoning_that_is_only_in_the_total_is_counted(local_model):
     usage = {"prompt_tokens": 35, "completion_tokens": 12, "total_tokens": 109}
     answer = await run(local_model, Raw(200, {"choices": [{"message": {"content": "ok"}}], "usage": usage}))
     assert (answer.usage.total_tokens, answer.usage.reasoning_tokens) == (109, 62)
+
+
+async def test_a_responses_logprobs_are_kept_once_and_the_callers_reply_is_left_alone():
+    tokens = [{"token": "ok", "logprob": -0.5}]
+    reply = {"output": [{"type": "message", "content": [{"type": "output_text", "text": "ok", "logprobs": tokens}]}]}
+    async with ferrule.connect(config()) as session:
+        assert await openai_responses.results(session, reply) == []
+    assert reply["output"][0]["content"][0]["logprobs"] == tokens
+    message = ResponsesProvider.parse(reply).message
+    assert (message["logprobs"], json.dumps(message).count("-0.5")) == (tokens, 1)

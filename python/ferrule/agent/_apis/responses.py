@@ -94,7 +94,8 @@ class ResponsesProvider(RemoteProvider):
                 finish = "refusal" if part.get("refusal") else finish
                 if logprobs := part.get("logprobs"):
                     message["logprobs"] = message.get("logprobs", []) + as_list(logprobs)
-            _drop_logprobs(said)
+            if any(map(_has_logprobs, said)):
+                message["native"] = {NATIVE: list(map(_without_logprobs, items))}
         if calls and finish != "refusal":
             message["tool_calls"] = [_call(call, is_cut=finish != "stop" and call is items[-1]) for call in calls]
         return Completion(message, _usage(as_dict(reply.get("usage"))), finish)
@@ -152,12 +153,16 @@ def _answer(said: list[Json]) -> list[Json]:
     return parts
 
 
-def _drop_logprobs(said: list[Json]) -> None:
-    """Nothing needs them back, and a secret could not be found in them."""
-    for item in said:
-        for part in as_list(item.get("content")):
-            if as_dict(part).get("logprobs"):
-                part["logprobs"] = []
+def _has_logprobs(item: Json) -> bool:
+    return any(as_dict(part).get("logprobs") for part in as_list(item.get("content")))
+
+
+def _without_logprobs(item: Json) -> Json:
+    """Nothing needs them back, and a secret could not be found in them. A copy: an adapter's caller owns the reply."""
+    if not _has_logprobs(item):
+        return item
+    parts = [part | {"logprobs": []} if as_dict(part).get("logprobs") else part for part in item["content"]]
+    return item | {"content": parts}
 
 
 def _text(parts: list[Json]) -> str:
