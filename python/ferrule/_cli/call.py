@@ -10,9 +10,9 @@ from typing import Any
 import click
 
 from ferrule._cli.call_progress import ProgressView
-from ferrule._cli.common import host_flags, model_flags, opened, source_argument
+from ferrule._cli.common import host_flags, model_flags, opened, source_argument, timeout_option
 from ferrule._cli.output import say, show, show_json
-from ferrule._cli.parts import save_option, save_or_mention
+from ferrule._cli.parts import make_folder, save_option, save_or_mention
 from ferrule._cli.values import json_arguments, split_pairs, typed
 from ferrule._mcp.repetition import repeats
 from ferrule._mcp.results import ToolResult
@@ -32,7 +32,7 @@ Examples:
 @click.argument("tool")
 @click.argument("pairs", nargs=-1, metavar="[KEY=VALUE]...")
 @click.option("--args", "as_object", default="{}", metavar="JSON", help="Arguments as a JSON object; - reads stdin.")
-@click.option("--timeout", type=click.FloatRange(0, min_open=True), metavar="SECONDS", help="Replace the declared one.")
+@timeout_option
 @click.option("--json", "as_json", is_flag=True, help="Print the whole result as JSON.")
 @save_option
 @model_flags
@@ -49,8 +49,7 @@ def command(
 ) -> None:
     """Call TOOL and print its result. Values are typed by the tool's schema."""
     arguments, written = json_arguments(as_object), split_pairs(pairs, takes_json=True)
-    if folder:
-        folder.mkdir(parents=True, exist_ok=True)
+    make_folder(folder)
 
     async def call() -> ToolResult:
         async with opened(source, flags, for_tool=tool) as session:

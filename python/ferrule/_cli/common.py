@@ -34,6 +34,9 @@ WHERE_SERVERS_ARE = (
 )
 
 source_argument = click.argument("source", type=click.Path())
+timeout_option = click.option(
+    "--timeout", type=click.FloatRange(0, min_open=True), metavar="SECONDS", help="Replace the declared one."
+)
 
 #: The command receives these as `**flags`, to pass on to `opened`, `make_host` or `host_options`.
 host_flags = flag_group(

@@ -12,9 +12,10 @@ from typing import Any
 import click
 
 from ferrule._cli.output import say
+from ferrule._mcp.blocks import binary
 from ferrule._support.lenient import as_dict, from_base64
 from ferrule._support.safe_files import create
-from ferrule.errors import FerruleError
+from ferrule.errors import FerruleError, UsageError
 
 save_option = click.option(
     "--save",
@@ -22,6 +23,14 @@ save_option = click.option(
     type=click.Path(file_okay=False, path_type=Path),
     help="Write images and other binary parts here.",
 )
+
+
+def make_folder(folder: Path | None, *, lacking: str | None = None) -> None:
+    """Before any server starts. `lacking` is what the command was not given, without which nothing could be saved."""
+    if folder:
+        if lacking:
+            raise UsageError(f"--save needs {lacking}")
+        folder.mkdir(parents=True, exist_ok=True)
 
 
 def save_or_mention(blocks: Iterable[dict[str, Any]], folder: Path | None, *, as_json: bool) -> None:
@@ -36,8 +45,8 @@ def save_or_mention(blocks: Iterable[dict[str, Any]], folder: Path | None, *, as
 
 def _binary_parts(blocks: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
     """Each has `data`, in Base64, and may have a `mimeType` and a `uri`."""
-    parts = (as_dict(block.get("resource")) or block for block in blocks)
-    return [part | {"data": data} for part in parts if isinstance(data := part.get("data", part.get("blob")), str)]
+    found = ((block, binary(block)) for block in blocks)
+    return [(as_dict(block.get("resource")) or block) | {"data": data} for block, data in found if data is not None]
 
 
 def _save(parts: list[dict[str, Any]], folder: Path) -> Iterator[Path]:

@@ -10,14 +10,13 @@ from typing import Any
 
 import click
 
-from ferrule._cli.common import host_flags, source_argument
+from ferrule._cli.common import host_flags, source_argument, timeout_option
 from ferrule._cli.output import say, show, show_json
-from ferrule._cli.parts import save_option, save_or_mention
+from ferrule._cli.parts import make_folder, save_option, save_or_mention
 from ferrule._cli.server_lists import Item, opened_for, read_lists, show_list
 from ferrule._cli.values import split_pairs
 from ferrule._mcp.results import ToolResult
 from ferrule._support.lenient import as_dict, as_list
-from ferrule.errors import UsageError
 
 _EXAMPLES = """\b
 Examples:
@@ -31,7 +30,7 @@ Examples:
 @click.argument("server", required=False)
 @click.argument("name", required=False)
 @click.argument("pairs", nargs=-1, metavar="[KEY=VALUE]...")
-@click.option("--timeout", type=click.FloatRange(0, min_open=True), metavar="SECONDS", help="Replace the declared one.")
+@timeout_option
 @click.option("--json", "as_json", is_flag=True, help="Print the whole list, or the whole prompt, as JSON.")
 @save_option
 @host_flags
@@ -47,10 +46,7 @@ def command(
 ) -> None:
     """List the prompts of every server, or of SERVER. With a NAME, print that prompt, filled in with the arguments."""
     arguments = split_pairs(pairs)
-    if folder:
-        if name is None:
-            raise UsageError("--save needs the SERVER and NAME of a prompt")
-        folder.mkdir(parents=True, exist_ok=True)
+    make_folder(folder, lacking="the SERVER and NAME of a prompt" if name is None else None)
 
     async def run() -> int:
         async with opened_for(source, server, flags) as session:

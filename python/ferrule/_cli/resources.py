@@ -10,12 +10,11 @@ from typing import Any
 
 import click
 
-from ferrule._cli.common import host_flags, source_argument
+from ferrule._cli.common import host_flags, source_argument, timeout_option
 from ferrule._cli.output import say, show, show_json
-from ferrule._cli.parts import save_option, save_or_mention
+from ferrule._cli.parts import make_folder, save_option, save_or_mention
 from ferrule._cli.server_lists import Item, opened_for, read_lists, show_list
 from ferrule._mcp.blocks import describe, document
-from ferrule.errors import UsageError
 
 _EXAMPLES = """\b
 Examples:
@@ -29,7 +28,7 @@ Examples:
 @source_argument
 @click.argument("server", required=False)
 @click.argument("uri", required=False)
-@click.option("--timeout", type=click.FloatRange(0, min_open=True), metavar="SECONDS", help="Replace the declared one.")
+@timeout_option
 @click.option("--json", "as_json", is_flag=True, help="Print the whole list, or the resource's parts, as JSON.")
 @save_option
 @host_flags
@@ -43,10 +42,7 @@ def command(
     **flags: Any,
 ) -> None:
     """List the resources and resource templates of every server, or of SERVER. With a URI, print that resource."""
-    if folder:
-        if uri is None:
-            raise UsageError("--save needs the SERVER and URI of a resource")
-        folder.mkdir(parents=True, exist_ok=True)
+    make_folder(folder, lacking="the SERVER and URI of a resource" if uri is None else None)
 
     async def run() -> int:
         async with opened_for(source, server, flags) as session:
