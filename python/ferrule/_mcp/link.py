@@ -9,7 +9,7 @@ from typing import Any
 from ferrule._core import Connection, Failure, HttpFailure, Reply, Template
 from ferrule._mcp.resend import Remedy, remedy_for
 from ferrule._mcp.transport import Transport
-from ferrule._support.lenient import as_dict
+from ferrule._support.lenient import as_dict, as_text
 
 META = "io.modelcontextprotocol/"
 #: The members of a request's `_meta` that the host writes.
@@ -36,7 +36,7 @@ class Link:
     def read_server_info(self, result: dict[str, Any]) -> None:
         """Keep what the server says of itself, in its answer to `initialize` or `server/discover`."""
         self.capabilities = as_dict(result.get("capabilities"))
-        self.instructions = text.strip() if isinstance(text := result.get("instructions"), str) else ""
+        self.instructions = as_text(result.get("instructions")).strip()
 
     def call_template(self, method: str, params: dict[str, Any], meta: Mapping[str, Any] | None = None) -> Template:
         """For a caller's request, which has the declared timeout."""

@@ -9,9 +9,9 @@ from ferrule._core import dumps
 from ferrule._support.lenient import as_dict, as_list, as_text
 from ferrule.agent._apis.calls import unfinished, with_valid_ids
 from ferrule.agent._apis.failures import generation_failed
-from ferrule.agent._apis.remote import Json, OnText, RemoteProvider, count, with_tools
-from ferrule.agent._apis.settings import for_anthropic, without_tool_settings
-from ferrule.agent._messages import Image, Message, ToolCall, interleaved, parse_arguments, tool_call
+from ferrule.agent._apis.remote import OnText, RemoteProvider, count, with_tools
+from ferrule.agent._apis.settings import Json, for_anthropic, without_tool_settings
+from ferrule.agent._messages import Image, Message, ToolCall, flagged_text, interleaved, parse_arguments, tool_call
 from ferrule.agent._provider import Completion, Finish, Request, Usage
 from ferrule.agent._schemas import adapt
 from ferrule.agent._toolset import Described, definition
@@ -64,6 +64,7 @@ def wire_messages(messages: Iterable[Message]) -> list[Json]:
 
 class AnthropicProvider(RemoteProvider):
     path = "/v1/messages"
+    translate = staticmethod(for_anthropic)
 
     @staticmethod
     def root(base_url: str) -> str:
@@ -76,7 +77,7 @@ class AnthropicProvider(RemoteProvider):
         return {"anthropic-version": version, **key, **self._headers}
 
     def is_streamed(self, request: Request) -> bool:
-        return request.on_text is not None or count(self._settings(request), "max_tokens") > _MAX_TOKENS
+        return request.on_text is not None or count(dict(self._settings(request)), "max_tokens") > _MAX_TOKENS
 
     def body(self, request: Request, avoid: Collection[str] = ()) -> bytes:
         messages = wire_messages(with_valid_ids(request.messages, _ID))
@@ -153,9 +154,6 @@ class AnthropicProvider(RemoteProvider):
                 block["input"] = parse_arguments(block["input"])
         return stop | {"content": [block for block, _ in blocks.values()], "usage": usage} if stop else None
 
-    def _settings(self, request: Request) -> Json:
-        return for_anthropic(request.options) | dict(self._endpoint.extra_body)
-
 
 def _text(blocks: list[Json]) -> str:
     return "".join([as_text(block.get("text")) for block in blocks])
@@ -203,7 +201,7 @@ def _result(message: Message) -> Json:
     elif "images" not in message:
         return block | {"is_error": True}
     else:  # a result that is marked as an error may hold only text
-        content[:] = {"type": "text", "text": f"Error: {message['content']}"}, *map(_image, message["images"])
+        content[:] = {"type": "text", "text": flagged_text(message)}, *map(_image, message["images"])
     return block
 
 

@@ -14,8 +14,8 @@ from ferrule._support.lenient import as_dict, as_list, as_text
 from ferrule.agent._apis.calls import arguments_text, unfinished, with_valid_ids
 from ferrule.agent._apis.chat_stream import StreamedCalls, joined
 from ferrule.agent._apis.failures import generation_failed
-from ferrule.agent._apis.remote import SCHEMA, Json, OnText, RemoteProvider, count, error_text, with_tools
-from ferrule.agent._apis.settings import for_chat, without_tool_settings
+from ferrule.agent._apis.remote import SCHEMA, OnText, RemoteProvider, count, error_text, with_tools
+from ferrule.agent._apis.settings import Json, for_chat, without_tool_settings
 from ferrule.agent._errors import TooManyToolsError
 from ferrule.agent._messages import Image, Message, ToolCall, flagged_text, image_url, interleaved, tool_call
 from ferrule.agent._provider import Completion, Finish, Request, Usage
@@ -86,6 +86,7 @@ def wire_messages(messages: Iterable[Message], avoid: Collection[str] = ()) -> l
 
 class ChatProvider(RemoteProvider):
     path = "/chat/completions"
+    translate = staticmethod(for_chat)
 
     def __init__(self, endpoint: Endpoint, model: str, options: HostOptions) -> None:
         super().__init__(endpoint, model, options)
@@ -105,8 +106,7 @@ class ChatProvider(RemoteProvider):
         if request.output_schema and SCHEMA not in avoid:
             schema = {"name": "answer", "schema": request.output_schema}
             fields["response_format"] = {"type": "json_schema", "json_schema": schema}
-        if request.options or self._endpoint.extra_body:
-            fields |= for_chat(request.options) | dict(self._endpoint.extra_body)
+        fields |= self._settings(request)
         if (tools := request.tools.encoded(self._define)) == b"[]":
             return dumps(without_tool_settings(fields))
         if self._is_limited and len(request.tools) > _MAX_TOOLS:

@@ -12,7 +12,7 @@ from typing import Any
 
 from ferrule._support.lenient import as_dict, as_text, from_json
 from ferrule.agent._apis.failures import generation_failed
-from ferrule.agent._apis.remote import Json
+from ferrule.agent._apis.settings import Json
 
 #: Strings that come whole, however often.
 _LABEL = re.compile(r"id|type|format|role|name|.*signature")

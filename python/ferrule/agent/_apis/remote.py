@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Collection, Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from ferrule._config.options import Endpoint, HostOptions
 from ferrule._config.redaction import shown_url
@@ -14,11 +14,11 @@ from ferrule._mcp.http import HttpClient, StreamedResponse
 from ferrule._support.lenient import as_dict, as_text
 from ferrule._support.secrets import register
 from ferrule.agent._apis.failures import Failure, RequestRefusedError, error_for, generation_failed
+from ferrule.agent._apis.settings import Json, Settings
 from ferrule.agent._errors import ModelUnavailableError
 from ferrule.agent._provider import Completion, Request
 from ferrule.errors import CallTimeoutError, ConnectError, ModelError, ProtocolError
 
-Json = dict[str, Any]
 OnText = Callable[[str], object]
 
 #: For a whole reply or, in a stream, for each piece.
@@ -57,6 +57,11 @@ class RemoteProvider(ABC):
 
     def is_streamed(self, request: Request) -> bool:
         return request.on_text is not None
+
+    @staticmethod
+    @abstractmethod
+    def translate(settings: Settings) -> Json:
+        """`model_options` as this API names them."""
 
     @abstractmethod
     def body(self, request: Request, avoid: Collection[str] = ()) -> bytes: ...
@@ -108,6 +113,11 @@ class RemoteProvider(ABC):
         notice = f"{self._origin} does not take {', '.join(sorted(rejected))}, so that is left out"
         completion.notice = "; ".join(filter(None, (notice, completion.notice)))
         return completion
+
+    def _settings(self, request: Request) -> Settings:
+        """The operator's fields win."""
+        extra = self._endpoint.extra_body
+        return {**self.translate(request.options), **extra} if request.options else extra
 
     async def _stream(self, request: Request, body: bytes) -> Completion:
         on_text = request.on_text or (lambda text: None)

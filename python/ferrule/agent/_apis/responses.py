@@ -10,8 +10,8 @@ from ferrule._core import dumps
 from ferrule._support.lenient import as_dict, as_list, as_text
 from ferrule.agent._apis.calls import arguments_text, unfinished, with_valid_ids
 from ferrule.agent._apis.failures import generation_failed
-from ferrule.agent._apis.remote import SCHEMA, Json, OnText, RemoteProvider, count, with_tools
-from ferrule.agent._apis.settings import CHAT_ONLY, for_responses, without_tool_settings
+from ferrule.agent._apis.remote import SCHEMA, OnText, RemoteProvider, count, with_tools
+from ferrule.agent._apis.settings import CHAT_ONLY, Json, for_responses, without_tool_settings
 from ferrule.agent._errors import InputError
 from ferrule.agent._messages import Message, ToolCall, flagged_text, image_url, interleaved, parse_arguments, tool_call
 from ferrule.agent._provider import Completion, Finish, Request, Usage
@@ -52,6 +52,7 @@ def wire_items(messages: Iterable[Message]) -> list[Json]:
 
 class ResponsesProvider(RemoteProvider):
     path = "/responses"
+    translate = staticmethod(for_responses)
 
     def body(self, request: Request, avoid: Collection[str] = ()) -> bytes:
         fields: Json = {
@@ -63,10 +64,9 @@ class ResponsesProvider(RemoteProvider):
             fields["instructions"] = request.instructions
         if request.on_text:
             fields["stream"] = True
-        if request.options or self._endpoint.extra_body:
-            if self._origin.endswith("api.openai.com") and (lacking := request.options.keys() & CHAT_ONLY):
-                raise InputError(f"OpenAI's Responses API has no {min(lacking)}; remove it, or use openai-chat")
-            fields |= for_responses(request.options) | dict(self._endpoint.extra_body)
+        if (lacking := request.options.keys() & CHAT_ONLY) and self._origin.endswith("api.openai.com"):
+            raise InputError(f"OpenAI's Responses API has no {min(lacking)}; remove it, or use openai-chat")
+        fields |= self._settings(request)
         if _ENCRYPTED not in avoid and _ENCRYPTED not in (included := fields.get("include", ())):
             fields["include"] = [*included, _ENCRYPTED]
         if request.output_schema and SCHEMA not in avoid:
